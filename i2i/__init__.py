@@ -1,0 +1,1 @@
+"""Folders of unpaired images in, tuned image-to-image models out."""

@@ -1,0 +1,1 @@
+"""SANTA: shortest path regularisation (Xie et al., CVPR 2023)."""

@@ -1,0 +1,76 @@
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from i2i.config import Fraction, Range
+from i2i.errors import UserError
+from i2i.methods.settings import Decay, MethodSettings
+
+if TYPE_CHECKING:
+    from i2i.methods.base import Method
+
+
+class SantaSettings(MethodSettings):
+    tie_break = "structure"
+
+    source: str | None = None
+    """The domain to translate from. `A` where the domains are A and B."""
+    target: str | None = None
+    """The domain to translate to. `B` where the domains are A and B."""
+    epochs: PositiveInt | None = None
+    """Sets `steps` to this many passes over the larger domain. The paper has 400."""
+    width: PositiveInt = 64
+    """Channels of the first layer."""
+    rate: PositiveFloat = 2e-4
+    """Adam's learning rate."""
+    betas: tuple[Decay, Decay] = (0.5, 0.999)
+    """Adam's betas."""
+    constant_fraction: Fraction = 0.5
+    """The share of steps with a constant rate and random crops. Then the rate falls to zero."""
+    crop_zoom: Annotated[float, Field(ge=1, le=4)] = 286 / 256
+    """Images are enlarged by this factor before the random crop."""
+    lambda_gan: NonNegativeFloat = 1
+    """Weight of the adversarial loss. 0 switches any loss off."""
+    lambda_rec: NonNegativeFloat = 5
+    """Weight of the source's reconstruction."""
+    lambda_idt: NonNegativeFloat = 5
+    """Weight of the target's reconstruction."""
+    lambda_kl: NonNegativeFloat = 0.01
+    """Weight of the latent prior."""
+    lambda_path: NonNegativeFloat = 0.1
+    """Weight of the path length."""
+
+    @staticmethod
+    def implementation() -> type["Method"]:
+        from i2i.methods.santa.method import Santa
+
+        return Santa
+
+    def default_space(self) -> dict[str, Range]:
+        return {"lambda_path": Range(low=0.02, high=0.5, log=True)}
+
+    def check_size(self, size: int) -> None:
+        if size < 32 or size % 4:
+            raise ValueError(f"SANTA needs a size of at least 32 that 4 divides, not {size}")
+
+    def for_data(self, counts: Mapping[str, int]) -> Self:
+        source, target = self.source, self.target
+        if source is None and target is None and set(counts) == {"A", "B"}:
+            source, target = "A", "B"
+        if source not in counts or target not in counts or source == target:
+            given = f" (not {source!r} and {target!r})" if source or target else ""
+            first, second, *_ = counts
+            raise UserError(
+                f"SANTA translates one domain to another. Name two of {', '.join(counts)}{given}, "
+                f"as in: --santa.source {first} --santa.target {second}. "
+                "Or leave SANTA out with --method srit."
+            )
+        values: dict[str, object] = {"source": source, "target": target}
+        if self.epochs:
+            images = self.epochs * max(counts[source], counts[target])
+            values |= {"steps": -(-images // self.batch_size), "epochs": None}
+        return self.with_values(values)
+
+    def domains(self, available: list[str]) -> list[str]:
+        return [self.source or "A", self.target or "B"]

@@ -1,0 +1,1 @@
+"""SRIT: style-guided, disentangled translation (Choi et al., AAAI 2022)."""

@@ -1,0 +1,197 @@
+"""A styled generator, two sources of styles, and a critic with one logit for each domain."""
+
+import itertools
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from i2i.data.images import View
+from i2i.methods.base import Guide, Translator
+from i2i.methods.srit.settings import SritSettings
+from i2i.nn.conv import Conv, ConvThenPool, RepeatThenConv
+from i2i.nn.norm import AdaIN, AffineNorm, widen
+
+STYLE_SIZE = 64
+LATENT_SIZE = 16
+SLOPE = 0.2
+UNIT_VARIANCE = 1 / math.sqrt(2)
+
+
+class Activation:
+    """The leaky ReLUs of one pass through a network."""
+
+    biased = True
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return F.leaky_relu(x, SLOPE)
+
+
+class Recording(Activation):
+    """Notes which side of each kink the pass was on."""
+
+    def __init__(self) -> None:
+        self.positive: list[Tensor] = []
+
+    def __call__(self, x: Tensor) -> Tensor:
+        self.positive.append(x > 0)
+        return F.leaky_relu(x, SLOPE)
+
+
+class Linearised(Activation):
+    """Keeps a recorded pass's slopes and drops the biases: the network becomes its derivative."""
+
+    biased = False
+
+    def __init__(self, positive: list[Tensor]) -> None:
+        self.positive = list(positive)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.where(self.positive.pop(0), x, SLOPE * x)
+
+
+lrelu = Activation()
+
+
+class Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int, *, pool: bool, norm: bool) -> None:
+        super().__init__()
+        self.pool = pool
+        self.norm1 = AffineNorm(inputs) if norm else nn.Identity()
+        self.conv1 = (ConvThenPool if pool else Conv)(inputs, inputs, 3, 1, bias=not norm)
+        self.norm2 = AffineNorm(inputs) if norm else nn.Identity()
+        self.conv2 = Conv(inputs, outputs, 3, 1)
+        self.shortcut = _shortcut(inputs, outputs)
+
+    def forward(self, x: Tensor, activation: Activation = lrelu) -> Tensor:
+        branch = self.conv1(activation(self.norm1(x)), activation.biased)
+        branch = self.conv2(activation(self.norm2(branch)), activation.biased)
+        # A 1×1 convolution commutes with resampling, so it runs on the smaller map.
+        shortcut = self.shortcut(F.avg_pool2d(x, 2) if self.pool else x)
+        return (shortcut + branch) * UNIT_VARIANCE
+
+
+class StyledBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, *, up: bool) -> None:
+        super().__init__()
+        self.up = up
+        self.norm1 = AdaIN(inputs, STYLE_SIZE)
+        self.conv1 = (RepeatThenConv if up else Conv)(inputs, outputs, 3, 1, bias=False)
+        self.norm2 = AdaIN(outputs, STYLE_SIZE)
+        self.conv2 = Conv(outputs, outputs, 3, 1)
+        self.shortcut = _shortcut(inputs, outputs)
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        branch = self.conv1(lrelu(self.norm1(x, style)))
+        branch = self.conv2(lrelu(self.norm2(branch, style)))
+        shortcut = self.shortcut(x)
+        if self.up:
+            shortcut = F.interpolate(shortcut, scale_factor=2, mode="nearest")
+        return (shortcut + branch) * UNIT_VARIANCE
+
+
+class Generator(nn.Module):
+    def __init__(self, widths: list[int]) -> None:
+        super().__init__()
+        steps, widest = list(itertools.pairwise(widths)), widths[-1]
+        self.from_image = Conv(3, widths[0], 3, 1)
+        self.blocks = nn.Sequential(
+            *(Block(narrow, wide, pool=True, norm=True) for narrow, wide in steps),
+            *(Block(widest, widest, pool=False, norm=True) for _ in range(2)),
+        )
+        self.styled_blocks = nn.ModuleList(
+            [StyledBlock(widest, widest, up=False) for _ in range(2)]
+            + [StyledBlock(wide, narrow, up=True) for narrow, wide in reversed(steps)]
+        )
+        self.norm = AffineNorm(widths[0])
+        self.to_image = Conv(widths[0], 3, 1)
+        _initialise(self)
+
+    def encode(self, images: Tensor) -> Tensor:
+        return self.blocks(self.from_image(images))
+
+    def decode(self, x: Tensor, style: Tensor) -> Tensor:
+        for block in self.styled_blocks:
+            x = block(x, style)
+        return widen(self.to_image(lrelu(self.norm(x))))
+
+
+class Trunk(nn.Module):
+    """An image's `outputs` numbers in a given domain: the style encoder, and the critic."""
+
+    def __init__(self, settings: SritSettings, size: int, domains: int, outputs: int) -> None:
+        super().__init__()
+        widths = settings.widths(size, int(math.log2(size)) - 2)
+        self.from_image = Conv(3, widths[0], 3, 1)
+        self.blocks = nn.ModuleList(
+            Block(narrow, wide, pool=True, norm=False)
+            for narrow, wide in itertools.pairwise(widths)
+        )
+        self.to_vector = Conv(widths[-1], widths[-1], 4)
+        self.heads = nn.Linear(widths[-1], domains * outputs)
+        self.outputs = outputs
+        _initialise(self)
+
+    def forward(self, images: Tensor, domains: Tensor, activation: Activation = lrelu) -> Tensor:
+        x = self.from_image(images, activation.biased)
+        for block in self.blocks:
+            x = block(x, activation)
+        x = widen(activation(self.to_vector(activation(x), activation.biased))).flatten(1)
+        x = F.linear(x, self.heads.weight, self.heads.bias if activation.biased else None)
+        return _of_domain(x.view(len(x), -1, self.outputs), domains)
+
+
+class Mapping(nn.Module):
+    def __init__(self, width: int, domains: int) -> None:
+        super().__init__()
+        self.shared = _perceptron([LATENT_SIZE] + [width] * 4).append(nn.ReLU())
+        self.heads = nn.ModuleList(_perceptron([width] * 4 + [STYLE_SIZE]) for _ in range(domains))
+        _initialise(self)
+
+    def forward(self, latents: Tensor, domains: Tensor) -> Tensor:
+        x = self.shared(latents)
+        return _of_domain(torch.stack([head(x) for head in self.heads], dim=1), domains)
+
+
+class SritTranslator(Translator):
+    latent_size = LATENT_SIZE
+    style_modes = ("latent", "reference")
+
+    def __init__(self, settings: SritSettings, size: int, domains: int) -> None:
+        super().__init__(settings, size, domains)
+        self.view = View(size, "bilinear")
+        self.side_multiple = size // 16
+        self.pairs = list(itertools.permutations(range(domains), 2))
+        self.generator = Generator(settings.widths(size, int(math.log2(size)) - 4))
+        self.mapping = Mapping(settings.mapping_width, domains)
+        self.style_encoder = Trunk(settings, size, domains, STYLE_SIZE)
+
+    def forward(self, images: Tensor, guide: Guide) -> Tensor:
+        if guide.references is not None:
+            network, inputs = self.style_encoder, guide.references
+        else:
+            network, inputs = self.mapping, guide.latents  # type: ignore[assignment]
+        style = network(inputs, torch.full((len(inputs),), guide.target, device=images.device))
+        return self.generator.decode(self.generator.encode(images), style)
+
+
+def _shortcut(inputs: int, outputs: int) -> nn.Module:
+    return nn.Identity() if inputs == outputs else Conv(inputs, outputs, 1, bias=False)
+
+
+def _perceptron(sizes: list[int]) -> nn.Sequential:
+    pairs = [(nn.Linear(i, o), nn.ReLU()) for i, o in itertools.pairwise(sizes)]
+    return nn.Sequential(*itertools.chain(*pairs))[:-1]  # type: ignore[return-value]
+
+
+def _of_domain(by_domain: Tensor, domains: Tensor) -> Tensor:
+    return by_domain.gather(1, domains[:, None, None].expand(-1, 1, by_domain.shape[2]))[:, 0]
+
+
+def _initialise(network: nn.Module) -> None:
+    for layer in network.modules():
+        if isinstance(layer, Conv | nn.Linear):
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)

@@ -1,0 +1,91 @@
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from i2i.config import Fraction, Range
+from i2i.methods.settings import Decay, MethodSettings, Stage
+
+if TYPE_CHECKING:
+    from i2i.methods.base import Method
+
+BOOST_SETTINGS = ("epsilon", "boost_steps")
+
+
+class SritSettings(MethodSettings):
+    tie_break = "diversity"
+
+    batch_size: PositiveInt = 8
+    """Sources in a step, over all workers together."""
+    boost_steps: NonNegativeInt = 5000
+    """Steps of the boosting phase, after `steps`. 0 switches it off."""
+    width: PositiveInt | None = None
+    """Channels of the first layer. By default 16384 / size, up to `max_width`."""
+    max_width: PositiveInt = 512
+    """The most channels of any layer."""
+    mapping_width: PositiveInt = 512
+    """Of the mapping network's hidden layers."""
+    rate: PositiveFloat = 1e-4
+    """Adam's learning rate."""
+    mapping_rate: PositiveFloat = 1e-6
+    """The mapping network's learning rate."""
+    betas: tuple[Decay, Decay] = (0.01, 0.99)
+    """Adam's betas."""
+    weight_decay: NonNegativeFloat = 1e-4
+    """Added to the gradient."""
+    crop_probability: Fraction = 0.5
+    """The share of images that get a random resized crop."""
+    stgd: Literal["authors", "paper", "none"] = "authors"
+    """The form of the style-guided critic loss."""
+    stgd_coupling: NonNegativeFloat = 0.1
+    """k in the authors' form."""
+    npmi: Literal["softmax", "authors"] = "softmax"
+    """The form of the NPMI loss."""
+    lambda_adv: NonNegativeFloat = 1
+    """Weight of the adversarial loss. 0 switches any loss off."""
+    lambda_r1: NonNegativeFloat = 1
+    """Weight of the critic's gradient penalty."""
+    lambda_sty: NonNegativeFloat = 1
+    """Weight of the style's reconstruction."""
+    lambda_ds: NonNegativeFloat = 1
+    """First weight of the diversity loss. The paper has 2 for AFHQ."""
+    ds_steps: PositiveInt | None = None
+    """`lambda_ds` falls to zero over this many steps. By default `steps`; the paper has 10,000."""
+    lambda_cyc: NonNegativeFloat = 1
+    """Weight of the cycle loss."""
+    lambda_ms: NonNegativeFloat = 1
+    """Weight of the mode-seeking loss."""
+    lambda_npmi: NonNegativeFloat = 0.1
+    """Weight of the NPMI loss."""
+    epsilon: float = 0.8
+    """The offset ε of the boosting weight."""
+
+    @staticmethod
+    def implementation() -> type["Method"]:
+        from i2i.methods.srit.method import Srit
+
+        return Srit
+
+    def default_space(self) -> dict[str, Range]:
+        # The softmax form's gradients are about a thousand times smaller.
+        highest = 1000 if self.npmi == "softmax" else 1
+        return {
+            "lambda_npmi": Range(low=0.01, high=highest, log=True),
+            "epsilon": Range(low=0, high=2),
+        }
+
+    def check_size(self, size: int) -> None:
+        if size < 16 or size.bit_count() != 1:
+            raise ValueError(f"SRIT needs a size that is a power of two from 16 up, not {size}")
+
+    def stages(self) -> list[Stage]:
+        space = self.space()
+        boost = {name: space.pop(name) for name in BOOST_SETTINGS if name in space}
+        stages = [Stage("train", space, prunes=True), Stage("boost", boost, prunes=False)]
+        return stages if self.boost_steps else stages[:1]
+
+    def last_step(self, stage: int) -> int:
+        return self.steps + stage * self.boost_steps
+
+    def widths(self, size: int, halvings: int) -> list[int]:
+        first = self.width or min(16384 // size, self.max_width)
+        return [first, *(min(first << n, self.max_width) for n in range(1, halvings + 1))]

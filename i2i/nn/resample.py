@@ -1,0 +1,37 @@
+"""Halving and doubling of feature maps, in forms that the compiler can fuse."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def blur_down(x: Tensor) -> Tensor:
+    """The filter (1, 2, 1)/4 each way with stride 2, which is two 2×2 averages in a row."""
+    x = F.pad(x, [1, 1, 1, 1], mode="reflect")
+    return F.avg_pool2d(F.avg_pool2d(x, 2, stride=1), 2)
+
+
+def bilinear_up(x: Tensor) -> Tensor:
+    if torch.compiler.is_compiling():
+        return _GatheringBilinearUp.apply(x)
+    return _interpolate(x)
+
+
+def _interpolate(x: Tensor) -> Tensor:
+    return F.interpolate(x, scale_factor=2, mode="bilinear", align_corners=False)
+
+
+class _GatheringBilinearUp(torch.autograd.Function):
+    """The compiler's own gradient scatters with atomic additions. This one is a filter."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return _interpolate(x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        g = F.pad(gradient, [1, 1, 1, 1], mode="replicate")
+        g = (g[:, :, :-3:2] + g[:, :, 3::2]) / 4 + (g[:, :, 1:-2:2] + g[:, :, 2:-1:2]) * 0.75
+        return (g[..., :-3:2] + g[..., 3::2]) / 4 + (g[..., 1:-2:2] + g[..., 2:-1:2]) * 0.75

@@ -1,0 +1,1 @@
+"""One step for every method: precision, compilation, graphs, gradient averaging and state."""

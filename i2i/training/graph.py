@@ -1,0 +1,33 @@
+"""A whole step, optimisers included, as one CUDA graph. Without it, launches bound the step."""
+
+from collections.abc import Callable
+
+import torch
+
+from i2i.methods.base import Tensors
+
+WARM_UP_STEPS = 3  # Compilation and cuDNN's autotuning cannot happen during capture.
+
+
+class GraphedStep:
+    def __init__(self, step: Callable[[Tensors], None], batch: Tensors, state: Tensors) -> None:
+        """Captures `step`. The warm-up is not training, so `state` is put back as it was."""
+        self.inputs = {name: tensor.clone() for name, tensor in batch.items()}
+        before = {name: tensor.clone() for name, tensor in state.items()}
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for _ in range(WARM_UP_STEPS):
+                step(self.inputs)
+        torch.cuda.current_stream().wait_stream(stream)
+        self.graph = torch.cuda.CUDAGraph()
+        # Ray's threads share this process, and what they do must not void the capture.
+        with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
+            step(self.inputs)
+        for name, tensor in state.items():
+            tensor.copy_(before[name])
+
+    def __call__(self, batch: Tensors) -> None:
+        for name, tensor in self.inputs.items():
+            tensor.copy_(batch[name])
+        self.graph.replay()

@@ -1,0 +1,81 @@
+"""Adam over one flat buffer for each network.
+
+With a network's weights side by side, averaging its gradient over workers, checking it, applying
+it and moving the weight average are one operation each.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+from i2i.methods.base import Adam, Tensors
+
+ALIGNMENT = 64  # Elements. Vectorised kernels want every weight to start on a boundary.
+
+
+class FlatWeights:
+    """Moves a network's parameters into one buffer, of which they become views."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self.parameters = dict(network.named_parameters())
+        sizes = [-(-p.numel() // ALIGNMENT) * ALIGNMENT for p in self.parameters.values()]
+        self.offsets = [0, *itertools.accumulate(sizes)]
+        self.flat = next(network.parameters()).new_zeros(self.offsets[-1])
+        for name, view in self.views(self.flat).items():
+            self.parameters[name].data = view.copy_(self.parameters[name].detach())
+
+    def views(self, flat: Tensor) -> Tensors:
+        """A buffer of the same length, cut up as the parameters are."""
+        return {
+            name: flat.as_strided(parameter.shape, parameter.stride(), offset)
+            for (name, parameter), offset in zip(self.parameters.items(), self.offsets, strict=False)
+        }
+
+
+class Optimiser(FlatWeights):
+    def __init__(self, network: nn.Module, settings: Adam) -> None:
+        super().__init__(network)
+        self.settings = settings
+        self.gradient = torch.zeros_like(self.flat)
+        self.gradient_views = list(self.views(self.gradient).values())
+        self.first_moment = torch.zeros_like(self.flat)
+        self.second_moment = torch.zeros_like(self.flat)
+        self.updates = torch.zeros((), dtype=torch.float32, device=self.flat.device)
+
+    def set_gradient(self, gradients: Sequence[Tensor]) -> None:
+        torch._foreach_copy_(self.gradient_views, list(gradients))
+
+    def apply(self, rate: Tensor, skip: Tensor) -> None:
+        """Where `skip` is 1, the kernel leaves the weights, the moments and the count alone."""
+        adam(
+            [self.flat],
+            [self.gradient],
+            [self.first_moment],
+            [self.second_moment],
+            [],
+            [self.updates],
+            fused=True,
+            found_inf=skip,
+            lr=rate.float() if rate.is_cuda else rate,  # The CUDA kernel reads a float32.
+            beta1=self.settings.betas[0],
+            beta2=self.settings.betas[1],
+            weight_decay=self.settings.weight_decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
+
+    def state(self) -> Tensors:
+        buffers = {
+            "weights": self.flat,
+            "first_moment": self.first_moment,
+            "second_moment": self.second_moment,
+        }
+        return {"updates": self.updates} | {
+            f"{kind}/{name}": view
+            for kind, buffer in buffers.items()
+            for name, view in self.views(buffer).items()
+        }

@@ -1,0 +1,41 @@
+"""The workers of one run. With one worker, nothing here communicates."""
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+class Team:
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.size = dist.get_world_size() if dist.is_initialized() else 1
+        self.rank = dist.get_rank() if dist.is_initialized() else 0
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def places(self, batch_size: int) -> range:
+        share = batch_size // self.size
+        return range(self.rank * share, (self.rank + 1) * share)
+
+    def average_(self, tensor: Tensor) -> Tensor:
+        if self.size > 1:
+            dist.all_reduce(tensor)
+            tensor /= self.size
+        return tensor
+
+    def leaders(self, *flags: bool) -> list[bool]:
+        """The leader's flags, for decisions that all must take together."""
+        if self.size == 1:
+            return list(flags)
+        tensor = torch.tensor(flags, dtype=torch.uint8, device=self.device)
+        dist.broadcast(tensor, src=0)
+        return tensor.bool().tolist()
+
+    def agree_on(self, tensor: Tensor) -> bool:
+        if self.size == 1:
+            return True
+        copies = [torch.empty_like(tensor) for _ in range(self.size)]
+        dist.all_gather(copies, tensor)
+        return all(copy.equal(tensor) for copy in copies)

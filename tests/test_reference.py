@@ -85,7 +85,9 @@ def srit_steps(execution):
     trainer, rows = srit_trainer(small, execution, npmi="authors", **weights, **constant), []
     for i, step in enumerate(small["steps"]):
         assert trainer.method.schedule(i)["boosting"] == step["boosting"]
-        batch = {k: images(f"{k}{i}", (2, 3, 64, 64)) for k in ("source", "reference_a", "reference_b")}
+        batch = {
+            k: images(f"{k}{i}", (2, 3, 64, 64)) for k in ("source", "reference_a", "reference_b")
+        }
         batch |= {name: normal(f"{name}{i}", (2, 16)) for name in ("z_a", "z_b")}
         batch |= {k: torch.tensor(step[f"{k}s"]) for k in ("source_domain", "target_domain")}
         theirs = {}

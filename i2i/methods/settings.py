@@ -26,6 +26,7 @@ class Stage:
 
 class MethodSettings(Section):
     tie_break: ClassVar[Literal["structure", "diversity"]]
+    unsearchable: ClassVar[tuple[str, ...]] = ("search",)
 
     steps: PositiveInt = 100_000
     """Training steps."""

@@ -29,6 +29,14 @@ class Execution:
         compiled = on_gpu if settings.compile is None else settings.compile
         return cls(device, precision, compiled, on_gpu and settings.cuda_graph)
 
+    def __str__(self) -> str:
+        on_gpu = self.device.type == "cuda"
+        hardware = (
+            torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
+        )
+        form = ("compiled" if self.compile else "eager") + ", CUDA graph" * self.cuda_graph
+        return f"{hardware}, {str(self.precision).removeprefix('torch.')}, {form}"
+
     @property
     def dtype(self) -> torch.dtype:
         """Of the weights, the batches and the losses."""

@@ -31,7 +31,9 @@ class FlatWeights:
         """A buffer of the same length, cut up as the parameters are."""
         return {
             name: flat.as_strided(parameter.shape, parameter.stride(), offset)
-            for (name, parameter), offset in zip(self.parameters.items(), self.offsets, strict=False)
+            for (name, parameter), offset in zip(
+                self.parameters.items(), self.offsets, strict=False
+            )
         }
 
 

@@ -30,7 +30,7 @@ class Trainer:
         images: Callable[[View], Sequence[Images]],
         execution: Execution,
     ) -> None:
-        """`images` gives the training images of each domain in the view that the method asks for."""
+        """`images` gives each domain's training images in the view that the method asks for."""
         self.settings = settings
         self.execution = execution
         self.team = Team(execution.device)
@@ -126,6 +126,11 @@ class Trainer:
         for network, average in self.averages.items():
             state |= {f"{network}/average/{k}": v for k, v in average.views(average.flat).items()}
         return state
+
+    def restore(self, state: Tensors, step: int) -> None:
+        for name, tensor in self.state().items():
+            tensor.copy_(state[name])
+        self.step = step
 
     def check_workers_agree(self) -> None:
         sums = torch.stack([o.flat.sum(dtype=torch.float64) for o in self.optimisers.values()])

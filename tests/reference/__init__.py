@@ -1,4 +1,4 @@
-"""Figures measured on the authors' networks and losses in float64, and the rule for their inputs."""
+"""Figures measured on the authors' programs in float64, and the rule for their inputs."""
 
 import json
 import math

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 class SantaSettings(MethodSettings):
     tie_break = "structure"
+    # Trials must share a direction to be compared, and epochs become steps before they start.
+    unsearchable = ("search", "source", "target", "epochs")
 
     source: str | None = None
     """The domain to translate from. `A` where the domains are A and B."""
@@ -55,8 +57,8 @@ class SantaSettings(MethodSettings):
             raise ValueError(f"SANTA needs a size of at least 32 that 4 divides, not {size}")
 
     def for_data(self, counts: Mapping[str, int]) -> Self:
-        source, target = self.source, self.target
-        if source is None and target is None and set(counts) == {"A", "B"}:
+        source, target = self.source or "", self.target or ""
+        if not source and not target and set(counts) == {"A", "B"}:
             source, target = "A", "B"
         if source not in counts or target not in counts or source == target:
             given = f" (not {source!r} and {target!r})" if source or target else ""

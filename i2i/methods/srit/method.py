@@ -56,7 +56,9 @@ class Srit(Method):
 
         with frozen(self.critic, self.translator.style_encoder):
             with torch.no_grad():
-                s_a, s_b, own = self.style_of(torch.cat([r_a, r_b, x]), torch.cat([t, t, d])).chunk(3)
+                s_a, s_b, own = self.style_of(torch.cat([r_a, r_b, x]), torch.cat([t, t, d])).chunk(
+                    3
+                )
             content = self.encode(x)
             fake = self.decode(content, s_a)
             terms = self.generator_terms(batch, content, (s_a, s_b), fake, own, loop)

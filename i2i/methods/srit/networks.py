@@ -182,7 +182,7 @@ def _shortcut(inputs: int, outputs: int) -> nn.Module:
 
 def _perceptron(sizes: list[int]) -> nn.Sequential:
     pairs = [(nn.Linear(i, o), nn.ReLU()) for i, o in itertools.pairwise(sizes)]
-    return nn.Sequential(*itertools.chain(*pairs))[:-1]  # type: ignore[return-value]
+    return nn.Sequential(*itertools.chain(*pairs))[:-1]
 
 
 def _of_domain(by_domain: Tensor, domains: Tensor) -> Tensor:

@@ -1,0 +1,25 @@
+"""The `i2i` command. Each command imports what it needs as it runs, which keeps --help quick."""
+
+import sys
+from collections.abc import Sequence
+
+from i2i.cli import models, pipeline  # noqa: F401 (they add their commands to the app)
+from i2i.cli.app import app
+from i2i.errors import Diverged, UserError
+
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, result_action="return_none")
+    except (UserError, Diverged, FileNotFoundError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        print("Interrupted. The same command continues from what was stored.", file=sys.stderr)
+        sys.exit(INTERRUPTED)
+
+
+def run(command: str) -> None:
+    """One command with this process's arguments, for the scripts in pipelines/."""
+    main([command, *sys.argv[1:]])

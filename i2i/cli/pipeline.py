@@ -1,0 +1,165 @@
+"""The commands that take settings."""
+
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from i2i.cli.app import Config, Flags, Json, Protocol, Storage, app, finish
+from i2i.errors import UserError
+
+Data = Annotated[str, Parameter(help="Folder or URI of the images.")]
+Name = Annotated[str | None, Parameter(help="By default made from the data and the settings.")]
+DryRun = Annotated[bool, Parameter(help="Print the plan and its cost, and stop.")]
+
+
+@app.command(sort_key=1)
+def sweep(
+    *,
+    config: Config = None,
+    data: str | None = None,
+    storage: Storage = None,
+    name: Name = None,
+    method: str | None = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    **flags: Flags,
+) -> None:
+    """Ingest, search, test and publish. Run it again to continue. With no data, the demo.
+
+    Args:
+        data: Folder or URI of the images.
+        method: santa or srit. By default both.
+    """
+    from i2i.settings import load_settings
+
+    named = {"data": data, "storage": storage, "name": name, "method": method}
+    settings = load_settings(config, flags | named, demo_without_data=True)
+
+    from i2i.stages.sweep import run_sweep
+
+    finish(run_sweep(settings, dry_run=dry_run), as_json)
+
+
+@app.command(sort_key=2)
+def train(
+    *,
+    config: Config = None,
+    data: str | None = None,
+    storage: Storage = None,
+    name: Name = None,
+    method: str | None = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    **flags: Flags,
+) -> None:
+    """Train, test and publish one model with the settings as given, on any number of workers.
+
+    Args:
+        data: Folder or URI of the images.
+        method: santa or srit.
+    """
+    from i2i.settings import load_settings
+
+    named = {"data": data, "storage": storage, "name": name, "method": method}
+    settings = load_settings(config, flags | named)
+    if settings.data is None or settings.method == "all":
+        raise UserError("Say what to train, as in: i2i train --method santa --data FOLDER")
+
+    from i2i.stages.sweep import run_sweep
+
+    finish(run_sweep(settings.without_search(), dry_run=dry_run), as_json)
+
+
+@app.command(name="ingest", sort_key=3)
+def ingest_command(source: Data, /, *, storage: Storage = None, as_json: Json = False) -> None:
+    """Store folders of images as Parquet shards."""
+    from i2i.report.text import say
+    from i2i.settings import load_settings
+    from i2i.stages.cluster import Cluster
+    from i2i.stages.ingest import ingest, survey
+    from i2i.stages.plan import storage_root
+    from i2i.storage import Location
+
+    folder, root = (
+        Location.of(source),
+        storage_root(load_settings(None, {"storage": storage}).storage),
+    )
+    found = survey(folder)
+    with Cluster() as cluster:
+        dataset = ingest(folder, found, root, cluster)
+    say(f"Data set: {dataset.location}")
+    summary = dataset.manifest.model_dump(include={"fingerprint", "counts", "rejected"})
+    finish({"uri": str(dataset.location)} | summary, as_json)
+
+
+@app.command(sort_key=6)
+def evaluate(
+    model: str,
+    /,
+    *,
+    data: Data,
+    protocol: Protocol = "stargan",
+    config: Config = None,
+    storage: Storage = None,
+    as_json: Json = False,
+    **flags: Flags,
+) -> None:
+    """Score a model on a data set's test images.
+
+    Args:
+        model: Folder or URI of the model.
+    """
+    from i2i.inference.card import read_card
+    from i2i.report.text import show_measurement
+    from i2i.settings import load_settings
+    from i2i.stages.standalone import evaluate_model
+    from i2i.storage import Location
+
+    card = read_card(Location.of(model))
+    # As it was trained, so that the same images are held out.
+    base = {"evaluation": card.evaluation.model_dump(), "method": card.method, "size": card.size}
+    settings = load_settings(config, flags | {"storage": storage}, base=base)
+    measurement = evaluate_model(Location.of(model), card, Location.of(data), settings)
+    show_measurement(measurement)
+    finish(measurement.main.model_dump() | measurement.model_dump(), as_json)
+
+
+@app.command(sort_key=9)
+def bench(
+    *,
+    method: str | None = None,
+    seconds: float = 5,
+    config: Config = None,
+    as_json: Json = False,
+    **flags: Flags,
+) -> None:
+    """Time a training step on this machine, beside the same step in eager float32.
+
+    Args:
+        method: santa or srit. By default both.
+        seconds: The least time for each measurement.
+    """
+    from i2i.report.text import say, show_table
+    from i2i.settings import load_settings
+
+    settings = load_settings(config, flags | {"method": method})
+
+    from i2i.training.bench import time_step
+    from i2i.training.device import Execution
+
+    tuned = Execution.choose(settings.compute)
+    plain = Execution(tuned.device)
+    rows: list[dict[str, Any]] = []
+    for name, section in settings.methods().items():
+        if tuned.device.type == "cpu" and "batch_size" not in section.model_fields_set:
+            section = section.with_values({"batch_size": 1})  # A full batch takes a CPU minutes.
+        say(f"Timing {name} on {tuned}")
+        ms = time_step(section, settings.size, tuned, seconds)
+        plain_ms = ms if tuned == plain else time_step(section, settings.size, plain, seconds)
+        shape = {"size": settings.size, "batch": section.batch_size}
+        rows.append({"name": f"{name} step", **shape, "ms": ms, "plain_ms": plain_ms})
+    show_table(
+        ("work", "size", "batch", "ms", "eager float32 ms"),
+        [[f"{v:.1f}" if isinstance(v, float) else v for v in row.values()] for row in rows],
+    )
+    finish({"execution": str(tuned), "rows": rows}, as_json)

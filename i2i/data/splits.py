@@ -1,0 +1,91 @@
+"""Training, validation and test images. What the data does not hold out is carved from training."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from i2i.data.cache import Images, cached_pixels
+from i2i.data.images import View
+from i2i.data.shards import Dataset
+from i2i.errors import UserError
+
+Role = Literal["train", "validation", "test"]
+LEAST_IMAGES = 2  # A covariance needs two.
+MOST_CARVED = 500
+ENOUGH_FOLDERS = 10
+
+
+class Part(NamedTuple):
+    """Rows of a stored split. They are in hash order, so the first n are a fixed random draw."""
+
+    split: str
+    rows: list[int]
+
+
+class Splits:
+    def __init__(self, dataset: Dataset, domains: Sequence[str], fraction: float) -> None:
+        self.dataset = dataset
+        self.domains = list(domains)
+        self.parts = {domain: _divide(dataset, domain, fraction) for domain in domains}
+
+    def images(self, role: Role, domain: str, view: View, limit: int | None = None) -> Images:
+        split, rows = self.parts[domain][role]
+        return Images(cached_pixels(self.dataset, split, domain, view), np.array(rows[:limit]))
+
+    def training_images(self, view: View) -> list[Images]:
+        return [self.images("train", domain, view) for domain in self.domains]
+
+    def counts(self) -> dict[str, dict[str, int]]:
+        return {
+            domain: {role: len(part.rows) for role, part in parts.items()}
+            for domain, parts in self.parts.items()
+        }
+
+
+def _divide(dataset: Dataset, domain: str, fraction: float) -> dict[Role, Part]:
+    def in_hash_order(split: str) -> tuple[list[tuple[str, str]], list[int]]:
+        index = dataset.index(split, domain)
+        return index, sorted(range(len(index)), key=lambda row: index[row][1])
+
+    counts = dataset.manifest.counts
+    held_out = [split for split in ("test", "val") if counts.get(split, {}).get(domain)]
+    index, training = in_hash_order("train")
+    wanted = min(max(round(fraction * len(index)), LEAST_IMAGES), MOST_CARVED)
+    parts: dict[Role, Part] = {}
+    roles: tuple[Role, Role] = ("test", "validation")
+    for role in roles:  # Test comes first, so a lone held-out split is the test split.
+        if held_out:
+            split = held_out.pop(0)
+            parts[role] = Part(split, in_hash_order(split)[1])
+        else:
+            carved = _carve(index, training, wanted)
+            parts[role] = Part("train", [row for row in training if row in carved])
+            training = [row for row in training if row not in carved]
+    parts["train"] = Part("train", training)
+    if any(len(part.rows) < LEAST_IMAGES for part in parts.values()):
+        sizes = ", ".join(f"{len(part.rows)} for {role}" for role, part in reversed(parts.items()))
+        raise UserError(
+            f"The domain {domain!r} has too few distinct images: {sizes}. "
+            f"Each needs at least {LEAST_IMAGES}."
+        )
+    return parts
+
+
+def _carve(index: list[tuple[str, str]], rows: list[int], wanted: int) -> set[int]:
+    """Whole subfolders if there are enough: tiles of one slide belong together. So do copies."""
+    folders: dict[str, set[int]] = {}
+    copies: dict[str, set[int]] = {}
+    for row in rows:
+        path, sha256 = index[row]
+        folders.setdefault(str(PurePosixPath(path).parent), set()).add(row)
+        copies.setdefault(sha256, set()).add(row)
+    all_folders = {PurePosixPath(path).parent for path, _ in index}
+    groups = folders if len(all_folders) >= ENOUGH_FOLDERS else copies
+    carved: set[int] = set()
+    for key in sorted(groups, key=lambda key: hashlib.sha256(key.encode()).digest()):
+        if len(carved) < wanted and len(groups[key]) <= max(wanted, len(rows) / 4):
+            carved = carved.union(*(copies[index[row][1]] for row in groups[key]))
+    return carved

@@ -1,0 +1,1 @@
+"""Model files, translation, and import from the authors' programs."""

@@ -1,0 +1,63 @@
+"""Turns a checkpoint of the authors' programs into a model folder."""
+
+import io
+
+import torch
+
+from i2i.errors import UserError
+from i2i.inference.card import CARD, WEIGHTS, ModelCard, write_model
+from i2i.inference.model import build_translator, serialise
+from i2i.methods import METHODS
+from i2i.methods.base import Imported
+from i2i.storage import Location
+
+EXPECTED = (
+    "SANTA's generator (such as latest_net_G.pth), or SRIT's or StarGAN v2's networks "
+    "(such as 100000_nets_ema.ckpt)"
+)
+
+
+def import_checkpoint(
+    file: Location, out: Location, domains: list[str] | None, size: int | None
+) -> ModelCard:
+    if (out / CARD).exists():
+        raise UserError(f"{out} already holds a model. Use another --out.")
+    method, imported = _recognise(file)
+    if domains is None:
+        domains = ["A", "B"] if imported.domains == 2 else list(map(str, range(imported.domains)))
+    if len(domains) != imported.domains or len(set(filter(None, domains))) != len(domains):
+        raise UserError(f"--domains needs {imported.domains} different names for this checkpoint.")
+    settings = METHODS[method](**imported.settings)
+    card = ModelCard(
+        method=method,
+        size=size or imported.size,
+        domains=domains,
+        settings=settings.model_dump(mode="json"),
+    )
+    try:
+        settings.check_size(card.size)
+        translator = build_translator(card, imported.weights)
+    except (ValueError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:400]
+        raise UserError(
+            f"{file} does not fit {method.upper()} at size {card.size}: {cause}"
+        ) from error
+    return write_model(out, card, {WEIGHTS: serialise(translator.state_dict())})
+
+
+def _recognise(file: Location) -> tuple[str, Imported]:
+    data = io.BytesIO(file.read())
+    try:
+        checkpoint = torch.load(data, map_location="cpu", weights_only=True)
+    except Exception as error:  # A damaged or foreign pickle can fail in any way.
+        raise UserError(
+            f"{file} is not a torch checkpoint of plain tensors, and nothing else is unpickled. "
+            f"Give {EXPECTED}."
+        ) from error
+    for name, settings in METHODS.items():
+        try:
+            if imported := settings.implementation().from_authors(checkpoint):
+                return name, imported
+        except (AttributeError, KeyError, TypeError):  # Not the dictionary that this one writes.
+            continue
+    raise UserError(f"{file} holds no networks that i2i knows. Give {EXPECTED}.")

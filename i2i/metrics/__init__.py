@@ -1,0 +1,1 @@
+"""Feature networks, distances, and the protocol that makes them scores."""

@@ -1,0 +1,48 @@
+"""The pretrained weights behind the scores, pinned by revision and by hash."""
+
+import hashlib
+from pathlib import Path
+from typing import NamedTuple
+
+from i2i.errors import UserError
+
+
+class Weights(NamedTuple):
+    repository: str
+    revision: str
+    sha256: str
+
+    def fetch(self) -> Path:
+        """Once they are in the hub's cache, this needs no network."""
+        from huggingface_hub import hf_hub_download  # Slow, and reading scores does not need it.
+
+        try:
+            path = Path(
+                hf_hub_download(self.repository, "model.safetensors", revision=self.revision)
+            )
+        except Exception as error:  # The hub's client passes on its transport's exceptions.
+            raise UserError(
+                f"Scores need the weights of {self.repository} from huggingface.co, which could "
+                f"not be fetched: {error}\nConnect once, or copy a filled $HF_HOME to this machine."
+            ) from error
+        with path.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != self.sha256:
+                raise UserError(f"{path.resolve()} is damaged. Delete it to fetch it again.")
+        return path
+
+
+INCEPTION = Weights(
+    "timm/inception_v3.tv_in1k",
+    "393d84cc85c467d8fbc0dc81a65c04e87a32572c",
+    "9c452c63a67fd03a38a78c401ba12d4be0e926df63c93403de3a29f6df20fefb",
+)
+DINO = Weights(
+    "facebook/dinov2-small",
+    "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+)
+
+
+def fetch_all() -> None:
+    INCEPTION.fetch()
+    DINO.fetch()

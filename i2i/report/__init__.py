@@ -1,0 +1,1 @@
+"""What people read: sample grids, model cards, tables and progress."""

@@ -1,0 +1,199 @@
+"""All settings of a run, and their sources: defaults < preset < YAML < flags."""
+
+import difflib
+import os
+from collections.abc import Iterator, Mapping
+from importlib.resources import files
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import Field, PositiveInt, ValidationError, model_validator
+
+from i2i.config import ComputeSettings, EvaluationSettings, Range
+from i2i.errors import UserError
+from i2i.methods import METHODS, MethodSections
+from i2i.methods.settings import MethodSettings
+from i2i.storage import Location
+
+DEMO_DIRECTION = {"santa": {"source": "summer", "target": "night"}}
+
+
+class Settings(MethodSections):
+    data: str | None = None
+    """Folder or URI of the images, or of an ingested data set. Without it, the demo's."""
+    storage: str = Field(default_factory=lambda: os.environ.get("I2I_STORAGE") or "runs")
+    """Folder or URI for all results. By default `$I2I_STORAGE`, then `./runs`."""
+    name: Annotated[str, Field(pattern=r"^\w[\w.+-]*$", max_length=100)] | None = None
+    """Of the sweep. By default made from the data and the settings that change results."""
+    preset: Literal["demo"] | None = None
+    """A named set of smaller defaults. `demo` applies by itself only when there is no `data`."""
+    method: str = "all"
+    """`santa`, `srit` or `all`."""
+    size: Annotated[int, Field(gt=0, le=4096)] = 256
+    """The side, in pixels, at which images are trained on and scored."""
+    trials: PositiveInt = 4
+    """Trials in each stage of the search."""
+    rungs: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = (0.5, 0.75)
+    """Shares of the schedule at which trailing trials are stopped. `[]` stops none."""
+    workers: PositiveInt = 1
+    """Workers for each trial. It must divide the batch size."""
+    compute: ComputeSettings = ComputeSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+
+    @model_validator(mode="after")
+    def _methods_can_run(self) -> Self:
+        if self.method != "all" and self.method not in METHODS:
+            raise ValueError(f"method must be {', '.join(METHODS)} or all, not {self.method!r}")
+        for name, method in self.methods().items():
+            method.check_size(self.size)
+            for variant in (method, *_extremes(name, method)):
+                if variant.batch_size % self.workers:
+                    raise ValueError(
+                        f"{self.workers} workers cannot share a batch of {variant.batch_size}: "
+                        f"set --{name}.batch-size to a multiple of {self.workers}, or fewer workers"
+                    )
+        return self
+
+    def methods(self) -> dict[str, MethodSettings]:
+        return {name: getattr(self, name) for name in METHODS if self.method in (name, "all")}
+
+    def for_data(self, counts: Mapping[str, int]) -> Self:
+        fitted = {name: method.for_data(counts) for name, method in self.methods().items()}
+        return self.model_copy(update=fitted)
+
+    def without_search(self) -> Self:
+        fixed = {
+            name: method.with_values({"search": dict.fromkeys(method.default_space())})
+            for name, method in self.methods().items()
+        }
+        return self.model_copy(update=fixed)
+
+    def document(self) -> dict[str, Any]:
+        """Every setting in force. Read back as YAML, it describes the same run."""
+        document = self.model_dump(mode="json", exclude=set(METHODS))
+        for name, method in self.methods().items():
+            space = {k: v.model_dump(exclude_defaults=True) for k, v in method.space().items()}
+            document[name] = method.model_dump(mode="json") | {"search": space}
+        return document
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that change results, by dotted name."""
+        results = {"size", "method", "rungs", "evaluation", *METHODS}
+        document = {key: value for key, value in self.document().items() if key in results}
+        return dict(dotted(document), **{"compute.precision": self.compute.precision})
+
+
+def load_settings(
+    config: str | None = None,
+    flags: Mapping[str, Any] | None = None,
+    *,
+    base: Mapping[str, Any] | None = None,
+    demo_without_data: bool = False,
+) -> Settings:
+    given = _read_yaml(Location.of(config)) if config else {}
+    for name, value in dotted(flags or {}):
+        if value is not None:
+            given = _merge(given, _nest(name.replace("-", "_"), _flag_value(name, value)))
+    defaults = dict(base or {})
+    if demo_without_data and given.get("data") is None:
+        defaults = _merge(defaults, DEMO_DIRECTION)
+        given.setdefault("preset", "demo")
+    if given.get("preset") == "demo":
+        preset = yaml.safe_load((files("i2i") / "presets" / "demo.yaml").read_bytes())
+        defaults = _merge(defaults, preset)
+    try:
+        return Settings.model_validate(_merge(defaults, given))
+    except ValidationError as error:
+        raise UserError(_explain(error)) from error
+
+
+def dotted(document: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in document.items():
+        if isinstance(value, dict) and value:
+            yield from dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _extremes(name: str, method: MethodSettings) -> Iterator[MethodSettings]:
+    """The method at each end of each range, so that a bad range fails before any trial."""
+    searchable = [field for field in type(method).model_fields if field not in method.unsearchable]
+    for field in method.search.keys() - set(searchable):
+        nearest = difflib.get_close_matches(field, searchable, n=1, cutoff=0)[0]
+        raise ValueError(
+            f"{name}.search: {field} is no setting to search. The nearest is {nearest}"
+        )
+    for field, values in method.space().items():
+        for value in values.choices or (values.low, values.high):
+            try:
+                yield method.with_values({field: value})
+            except ValidationError as error:
+                cause = error.errors()[0]["msg"]
+                raise ValueError(f"{name}.search.{field} includes {value}: {cause}") from None
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML would let a second `santa:` silently replace the first."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index]:
+                raise yaml.YAMLError(
+                    f"{key.value} is given again on line {key.start_mark.line + 1}"
+                )
+        return node
+
+
+def _read_yaml(location: Location) -> dict[str, Any]:
+    try:
+        document = yaml.load(location.read(), _UniqueKeyLoader)
+    except yaml.YAMLError as error:
+        raise UserError(f"{location} is not valid YAML: {error}") from error
+    if not isinstance(document, dict | None):
+        raise UserError(f"{location} must hold `setting: value` lines.")
+    return document or {}
+
+
+def _flag_value(name: str, value: Any) -> Any:
+    """Lists, mappings and null are YAML. All else stays text, for the setting's type to parse."""
+    is_path = name in ("data", "storage")
+    if is_path or not (
+        isinstance(value, str) and (value == "null" or value.startswith(("[", "{")))
+    ):
+        return value
+    try:
+        return yaml.safe_load(value)
+    except yaml.YAMLError as error:
+        raise UserError(f"--{name} is not valid YAML: {error}") from error
+
+
+def _nest(name: str, value: Any) -> dict[str, Any]:
+    first, _, rest = name.partition(".")
+    return {first: _nest(rest, value) if rest else value}
+
+
+def _merge(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(lower)
+    for key, value in upper.items():
+        both = isinstance(value, dict) and isinstance(lower.get(key), dict)
+        merged[key] = _merge(lower[key], value) if both else value
+    return merged
+
+
+def _explain(error: ValidationError) -> str:
+    known = [name for name, _ in dotted(Settings().model_dump())]
+    lines = []
+    for problem in error.errors():
+        path = [str(part) for part in problem["loc"]]
+        name, message = ".".join(path), problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            in_range = [".".join([*path[:-1], field]) for field in Range.model_fields]
+            candidates = in_range if "search" in path[:-1] else [*known, *Settings.model_fields]
+            same_end = [other for other in candidates if other.endswith(f".{path[-1]}")]
+            nearest = same_end or difflib.get_close_matches(name, candidates, n=1, cutoff=0)
+            lines.append(f"Unknown setting {name}. Did you mean {' or '.join(nearest)}?")
+        else:
+            lines.append(f"{name}: {message}, got {problem['input']!r}." if name else f"{message}.")
+    return "\n".join(lines)

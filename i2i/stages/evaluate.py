@@ -1,0 +1,25 @@
+"""Scores and sample grids, for a trial's validation and for a winner's test."""
+
+import torch
+
+from i2i.config import ComputeSettings
+from i2i.data.splits import Role
+from i2i.inference.model import Model
+from i2i.metrics.evaluator import Evaluator
+from i2i.metrics.scores import Measurement
+from i2i.report.grids import sample_grids
+from i2i.stages.jobs import Task
+from i2i.training.device import choose_device
+
+
+def make_evaluator(compute: ComputeSettings, task: Task) -> Evaluator:
+    if compute.cpus_per_worker:
+        torch.set_num_threads(compute.cpus_per_worker)
+    device = choose_device(compute.device)
+    return Evaluator(task.splits, task.size, task.evaluation, task.features, device)
+
+
+def assess(evaluator: Evaluator, model: Model, role: Role) -> tuple[Measurement, dict[str, bytes]]:
+    """A model's scores, and its sample grids by file name."""
+    measurement, view = evaluator.measure(model.translator, role), model.translator.view
+    return measurement, sample_grids(model, lambda domain: evaluator.held_out(role, domain, view))

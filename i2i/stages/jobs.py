@@ -1,0 +1,57 @@
+"""Descriptions of work that travel from the driver to workers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from i2i.config import ComputeSettings, EvaluationSettings
+from i2i.data.shards import Dataset
+from i2i.data.splits import Splits
+from i2i.methods.settings import MethodSettings
+from i2i.stages.records import SweepFolder, TrialRecord
+from i2i.storage import Location
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is to be learned, and how it is judged."""
+
+    splits: Splits
+    size: int
+    evaluation: EvaluationSettings
+    features: Location
+
+    @classmethod
+    def of(
+        cls,
+        dataset: Dataset,
+        domains: list[str],
+        size: int,
+        evaluation: EvaluationSettings,
+        root: Location,
+    ) -> "Task":
+        manifest = dataset.manifest
+        features = root / "datasets" / manifest.name / manifest.fingerprint / "features"
+        return cls(
+            Splits(dataset, domains, evaluation.held_out_fraction), size, evaluation, features
+        )
+
+
+@dataclass(frozen=True)
+class TrialJob:
+    id: str
+    method: str
+    settings: MethodSettings
+    values: dict[str, Any]
+    stage: int
+    parent: TrialRecord | None
+    task: Task
+    compute: ComputeSettings
+    sweep: SweepFolder
+
+    @property
+    def first_step(self) -> int:
+        return self.parent.step if self.parent else 0
+
+    def share_done(self, step: int) -> float:
+        steps = self.settings.last_step(self.stage) - self.first_step
+        return max(step - self.first_step, 0) / max(steps, 1)

@@ -1,0 +1,79 @@
+"""What a sweep will do and cost, and which stored sweep it continues."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from i2i.config import Range
+from i2i.data.shards import Manifest
+from i2i.errors import UserError
+from i2i.report.text import say, show_table
+from i2i.settings import Settings
+from i2i.stages.records import Identity, SweepFolder
+from i2i.stages.space import Space
+from i2i.storage import Location
+
+
+def storage_root(storage: str) -> Location:
+    root = Location.of(storage)
+    # `ray job submit --working-dir` starts a job in a copy that Ray deletes when it likes.
+    if root.is_local and "runtime_resources" in Path(root.path).parts:
+        root = Location.of(Path.home() / "i2i" / storage)
+        say(f"This job's folder is temporary, so results go to {root}")
+    return root
+
+
+def show_plan(settings: Settings) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = []
+    for name, method in settings.methods().items():
+        for index, stage in enumerate(method.stages()):
+            searched = "; ".join(f"{key} {_span(values)}" for key, values in stage.space.items())
+            rows.append(
+                {
+                    "method": name,
+                    "stage": stage.name,
+                    "trials": Space(method, stage.space).trials(settings.trials),
+                    "steps": method.last_step(index)
+                    - (method.last_step(index - 1) if index else 0),
+                    "batch": method.batch_size,
+                    "search": searched or "-",
+                }
+            )
+    steps = sum(row["trials"] * row["steps"] for row in rows)
+    say(f"Plan: {steps:,} steps at {settings.size} × {settings.size}, less what is pruned or done")
+    show_table(list(rows[0]), [list(row.values()) for row in rows])
+    return rows
+
+
+def find_sweep(root: Location, settings: Settings, data: Manifest) -> SweepFolder:
+    """Creates the sweep, or checks that the one of this name is the same."""
+    identity = {"data": data.fingerprint} | settings.identity()
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
+    sweep = SweepFolder(root / "sweeps" / (settings.name or f"{data.name}-{digest}"))
+    sweep.identity.create(Identity(settings=identity).model_dump_json(indent=2).encode())
+    stored = Identity.read(sweep.identity).settings
+    # With other methods, listing each of their settings would bury the one difference that counts.
+    keys = ["method"] if stored["method"] != identity["method"] else list(stored | identity)
+    differences = [
+        f"  {key}: {stored.get(key, 'not set')} then, {identity.get(key, 'not set')} now"
+        for key in keys
+        if stored.get(key) != identity.get(key)
+    ]
+    if differences:
+        heading = f"{sweep.location} was started with other data or settings:"
+        raise UserError("\n".join([heading, *differences, "Use the old ones, or another --name."]))
+    return sweep
+
+
+def store_config(sweep: SweepFolder, settings: Settings) -> None:
+    text = yaml.safe_dump(settings.document(), sort_keys=False, allow_unicode=True)
+    (sweep.location / "config.yaml").write(text.encode())
+
+
+def _span(values: Range) -> str:
+    if values.choices:
+        return ", ".join(map(str, values.choices))
+    return f"{values.low:g} to {values.high:g}" + (" (log)" if values.log else "")

@@ -1,0 +1,108 @@
+"""A stage's search space in Optuna's terms, and the values of its first trials."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import optuna
+
+from i2i.config import Range
+from i2i.methods.settings import MethodSettings
+
+SPREAD_TRIALS = 4
+STRIDES = [(math.sqrt(5) - 1) / 2, *(math.sqrt(prime) % 1 for prime in (2, 3, 7, 11, 13, 17, 19))]
+
+
+class Choices:
+    def __init__(self, name: str, choices: list[Any]) -> None:
+        self.name = name
+        # Optuna stores only scalars.
+        self.values = {_scalar(choice): choice for choice in choices}
+
+    def position(self, value: Any) -> float | None:
+        keys = list(self.values)
+        return (keys.index(_scalar(value)) + 0.5) / len(keys) if _scalar(value) in keys else None
+
+    def at(self, position: float) -> Any:
+        return list(self.values)[int(position * len(self.values))]
+
+    def suggest(self, trial: optuna.Trial) -> Any:
+        return self.values[trial.suggest_categorical(self.name, list(self.values))]
+
+
+class Interval:
+    def __init__(self, name: str, low: float, high: float, log: bool) -> None:
+        self.name, self.low, self.high, self.log = name, low, high, log
+        self.scale = math.log if log else float
+
+    def position(self, value: float | None) -> float | None:
+        if value is None or not self.low <= value <= self.high:
+            return None
+        low, high = self.scale(self.low), self.scale(self.high)
+        return (self.scale(value) - low) / (high - low)
+
+    def at(self, position: float) -> float:
+        value = (1 - position) * self.scale(self.low) + position * self.scale(self.high)
+        value = math.exp(value) if self.log else value
+        if isinstance(self.low, int):
+            return round(value)
+        return min(max(float(f"{value:.3g}"), self.low), self.high)
+
+    def suggest(self, trial: optuna.Trial) -> float:
+        if isinstance(self.low, int):
+            return trial.suggest_int(self.name, self.low, int(self.high), log=self.log)
+        return trial.suggest_float(self.name, self.low, self.high, log=self.log)
+
+
+class Space:
+    """Trial 0 has the settings as they are given, even where they lie outside the ranges."""
+
+    def __init__(self, settings: MethodSettings, ranges: Mapping[str, Range]) -> None:
+        self.given = {name: getattr(settings, name) for name in ranges}
+        self.axes = [_axis(settings, name, values) for name, values in ranges.items()]
+        self.grid: list[dict[str, Any]] | None = None
+        choices = [axis.values for axis in self.axes if isinstance(axis, Choices)]
+        if len(choices) == len(self.axes):
+            points = (dict(zip(ranges, keys, strict=True)) for keys in itertools.product(*choices))
+            first = {name: _scalar(value) for name, value in self.given.items()}
+            self.grid = [first, *(point for point in points if point != first)]
+
+    def trials(self, wanted: int) -> int:
+        return min(wanted, len(self.grid)) if self.grid else wanted
+
+    def fixed(self, number: int) -> dict[str, Any]:
+        """Parameters that are not left to Optuna's sampler, which has nothing to go on yet.
+
+        Steps of an irrational share of each range cover it evenly however many are taken.
+        """
+        if number == 0:
+            return {axis.name: _scalar(self.given[axis.name]) for axis in self._holding_given()}
+        if self.grid:
+            return self.grid[number]
+        if number >= SPREAD_TRIALS:
+            return {}
+        return {
+            axis.name: axis.at(((axis.position(self.given[axis.name]) or 0) + number * stride) % 1)
+            for axis, stride in zip(self.axes, itertools.cycle(STRIDES))
+        }
+
+    def values(self, trial: optuna.Trial) -> dict[str, Any]:
+        axes = self.axes if trial.number else self._holding_given()
+        return self.given | {axis.name: axis.suggest(trial) for axis in axes}
+
+    def _holding_given(self) -> list[Choices | Interval]:
+        return [axis for axis in self.axes if axis.position(self.given[axis.name]) is not None]
+
+
+def _axis(settings: MethodSettings, name: str, values: Range) -> Choices | Interval:
+    def typed(value: Any) -> Any:
+        return getattr(settings.with_values({name: value}), name)
+
+    if values.choices:
+        return Choices(name, [typed(choice) for choice in values.choices])
+    return Interval(name, typed(values.low), typed(values.high), values.log)
+
+
+def _scalar(value: Any) -> Any:
+    return str(value) if isinstance(value, tuple) else value

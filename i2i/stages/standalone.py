@@ -1,0 +1,32 @@
+"""Scores any model on any data set, outside a sweep."""
+
+from i2i.errors import UserError
+from i2i.inference.card import ModelCard
+from i2i.metrics.scores import Measurement
+from i2i.settings import Settings
+from i2i.stages.cluster import Cluster, is_embedded, on_worker
+from i2i.stages.ingest import ingest, survey, training_counts
+from i2i.stages.jobs import Task
+from i2i.stages.plan import storage_root
+from i2i.stages.worker import assess_on_test
+from i2i.storage import Location
+
+
+def evaluate_model(
+    model: Location, card: ModelCard, source: Location, settings: Settings
+) -> Measurement:
+    if settings.size != card.size:
+        raise UserError(f"A model is scored at the size it was trained at, which is {card.size}.")
+    found, root = survey(source), storage_root(settings.storage)
+    if not set(card.domains) <= set(domains := training_counts(found)):
+        raise UserError(
+            f"The model's domains are {', '.join(card.domains)}, but {source} has "
+            f"{', '.join(domains)}. Rename the folders, or import the model with --domains."
+        )
+    with Cluster() as cluster:
+        dataset = ingest(source, found, root, cluster)
+        task = Task.of(dataset, card.domains, card.size, settings.evaluation, root)
+        if is_embedded():
+            return assess_on_test(settings.compute, task, model)[0]
+        cluster.connect()
+        return on_worker(assess_on_test, settings.compute, task, model)[0]

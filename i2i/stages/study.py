@@ -1,0 +1,105 @@
+"""One stage's Optuna study. It outlives every launch, and says which trials are still to run."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import optuna
+from optuna.trial import TrialState
+
+from i2i.methods.settings import MethodSettings
+from i2i.metrics.scores import Scores
+from i2i.stages.journal import open_journal
+from i2i.stages.records import TrialRecord
+from i2i.stages.space import SPREAD_TRIALS, Space
+from i2i.storage import Location
+
+NOISE_ERRORS = 2
+
+
+class Study:
+    def __init__(self, journal: Location, name: str, space: Space) -> None:
+        self.name, self.space = name, space
+        self.study = optuna.create_study(
+            study_name=name,
+            storage=open_journal(journal),
+            direction="minimize",
+            load_if_exists=True,
+        )
+
+    def trial_id(self, number: int) -> str:
+        return f"{self.name}-{number}"
+
+    def unfinished(self) -> list[int]:
+        return [trial.number for trial in self._trials(TrialState.RUNNING)]
+
+    def started(self) -> int:
+        return len(self.study.trials) - len(self._trials(TrialState.WAITING))
+
+    def to_run(self, wanted: int) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Interrupted trials and then new ones, each asked for only when it can start."""
+        for number in self.unfinished():
+            yield number, self.space.values(self._live(number))
+        while (number := self.started()) < wanted:
+            if not self._trials(TrialState.WAITING):
+                self.study.enqueue_trial(self.space.fixed(number))
+            # Seeded by the number, or a relaunch would draw the same values again.
+            self.study.sampler = optuna.samplers.TPESampler(
+                n_startup_trials=SPREAD_TRIALS // 2, seed=number
+            )
+            yield number, self.space.values(self.study.ask())
+
+    def record(self, number: int, record: TrialRecord) -> None:
+        """Brings the study up to what the trial has stored."""
+        known = self.study.trials[number]
+        if known.state.is_finished():
+            return
+        for step, measurement in record.validations.items():
+            if step not in known.intermediate_values:
+                self._live(number).report(measurement.main.kid, step)
+        if record.state == "complete" and record.best_step:
+            self.study.tell(number, record.validations[record.best_step].main.kid)
+        elif record.state == "pruned":
+            self.study.tell(number, state=TrialState.PRUNED)
+        elif record.state == "failed":
+            self._live(number).set_user_attr("error", record.error)
+            self.study.tell(number, state=TrialState.FAIL)
+
+    def _trials(self, state: TrialState) -> list[optuna.trial.FrozenTrial]:
+        return self.study.get_trials(deepcopy=False, states=[state])
+
+    def _live(self, number: int) -> optuna.Trial:
+        # Optuna has no public way back to a running trial.
+        return optuna.Trial(self.study, self.study.trials[number]._trial_id)
+
+
+@dataclass(frozen=True)
+class Halving:
+    """Successive halving for one trial. Its worker asks, so that it can end with a checkpoint."""
+
+    journal: Location
+    study: str
+    number: int
+    rungs: frozenset[int]
+
+    def __call__(self, step: int, scores: Scores) -> bool:
+        if self.number == 0 or step not in self.rungs:
+            return False
+        study = optuna.load_study(study_name=self.study, storage=open_journal(self.journal))
+        others = [
+            trial.intermediate_values[step]
+            for trial in study.trials
+            if trial.number != self.number and step in trial.intermediate_values
+        ]
+        better = [kid for kid in others if kid < scores.kid]
+        in_worse_half = len(better) >= math.ceil((len(others) + 1) / 2)
+        return in_worse_half and scores.kid - min(better) > NOISE_ERRORS * scores.kid_error
+
+
+def rung_steps(settings: MethodSettings, stage: int, shares: Sequence[float]) -> frozenset[int]:
+    """The first validation at or after each share of the schedule."""
+    if not settings.stages()[stage].prunes:
+        return frozenset()
+    steps = settings.evaluation_steps(stage)
+    return frozenset(min(s for s in steps if s >= share * steps[-1]) for share in shares)

@@ -1,0 +1,117 @@
+"""The whole pipeline. Each part skips what storage already holds, so a rerun continues."""
+
+import shlex
+from typing import Any
+
+from i2i.inference.card import ModelCard
+from i2i.metrics.weights import fetch_all
+from i2i.report.model_card import target_flag
+from i2i.report.text import (
+    SCORE_HEADINGS,
+    say,
+    score_cells,
+    searched_values,
+    show_measurement,
+    show_table,
+)
+from i2i.settings import Settings
+from i2i.stages import demo
+from i2i.stages.cluster import Cluster
+from i2i.stages.ingest import ingest, survey, training_counts
+from i2i.stages.jobs import Task
+from i2i.stages.lease import lease
+from i2i.stages.plan import find_sweep, show_plan, storage_root, store_config
+from i2i.stages.publish import RESULTS, best_scores, publish, result_rows
+from i2i.stages.records import SweepFolder, TrialRecord
+from i2i.stages.search import Search
+from i2i.stages.tables import write_rows
+from i2i.storage import Location
+
+
+def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
+    root = storage_root(settings.storage)
+    if settings.data is None:
+        say("No --data was given, so this is the demo: drawn landscapes in three domains.")
+        counts = demo.TRAINING_COUNTS
+    else:
+        source = Location.of(settings.data)
+        found = survey(source)
+        counts = training_counts(found)
+    plan = show_plan(settings.for_data(counts))
+    if dry_run:
+        return {"plan": plan, "domains": counts, "settings": settings.for_data(counts).document()}
+
+    root.check_writable()
+    fetch_all()
+    if settings.data is None:
+        source = demo.draw_demo(root)
+        found = survey(source)
+    with Cluster() as cluster:
+        dataset = ingest(source, found, root, cluster)
+        counts = dataset.manifest.counts["train"]
+        settings = settings.for_data(counts)
+        tasks = {
+            name: Task.of(
+                dataset, method.domains(list(counts)), settings.size, settings.evaluation, root
+            )
+            for name, method in settings.methods().items()
+        }
+        sweep = find_sweep(root, settings, dataset.manifest)
+        say(f"Sweep: {sweep.location}")
+        with lease(sweep.location):
+            store_config(sweep, settings)
+            search, winners = Search(settings, sweep, cluster), {}
+            for name, task in tasks.items():
+                search.run(name, task)
+                if card := publish(sweep, name, settings, task, cluster):
+                    winners[name] = card
+                records = sweep.records()
+                write_rows(sweep.location / RESULTS, result_rows(records, winners))
+
+    _summarise(sweep, records, winners, source / "test/summer" if settings.data is None else None)
+    errors = [f"No {name.upper()} trial ended well." for name in tasks if name not in winners]
+    errors += [f"{trial} crashed. The same command tries it again." for trial in search.crashes]
+    return {
+        "uri": str(sweep.location),
+        "data": str(dataset.location),
+        "rejected": [file.model_dump() for file in dataset.manifest.rejected],
+        "trials": result_rows(records, winners),
+        "models": {name: str(sweep.best(name)) for name in winners},
+        "errors": errors,
+    }
+
+
+def _summarise(
+    sweep: SweepFolder,
+    records: list[TrialRecord],
+    winners: dict[str, ModelCard],
+    sample_inputs: Location | None,
+) -> None:
+    chosen = {card.trial for card in winners.values()}
+    say("\nTrials, each at its best step on validation. A star marks a winner.")
+    show_table(
+        ("trial", "searched", "state", "step", *SCORE_HEADINGS),
+        [
+            (
+                record.id + " *" * (record.id in chosen),
+                searched_values(record.values) if record.values else "-",
+                record.state,
+                record.best_step or "-",
+                *score_cells(best_scores(record)),
+            )
+            for record in records
+        ],
+    )
+    for record in records:
+        if record.error:
+            say(f"{record.id} failed: {record.error}")
+    for name, card in winners.items():
+        say(f"{name.upper()} on test. The model and samples.png are in {sweep.best(name)}")
+        if card.test:
+            show_measurement(card.test)
+    if winners:
+        name, card = next(iter(winners.items()))
+        inputs = shlex.quote(str(sample_inputs)) if sample_inputs else "YOUR_IMAGES"
+        say("Next:")
+        say(f"  i2i pull {shlex.quote(str(sweep.location))} --out models")
+        say(f"  i2i translate models/{name} {inputs} --out translated {target_flag(card)}")

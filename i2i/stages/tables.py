@@ -1,0 +1,22 @@
+"""Rows to Parquet and back."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from i2i.storage import Location
+
+
+def write_rows(file: Location, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Rows need not have the same keys."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    columns = {name: [row.get(name) for row in rows] for name in names}
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns, metadata={"i2i_format": "1"}), sink)
+    file.write(sink.getvalue().to_pybytes())
+
+
+def read_rows(file: Location) -> list[dict[str, Any]]:
+    return pq.ParquetFile(pa.BufferReader(file.read())).read().to_pylist()

@@ -8,7 +8,7 @@ from i2i.methods.base import Guide
 from i2i.methods.santa.settings import SantaSettings
 from i2i.methods.srit.authors import trunk_rules
 from i2i.methods.srit.settings import SritSettings
-from i2i.training.device import Execution
+from i2i.training.device import Execution, choose_device
 from i2i.training.trainer import Trainer
 from tests.reference import SANTA, SRIT, authors_weights, close, digest, images, normal
 
@@ -162,3 +162,36 @@ def test_srit_steps(either_form):
     for network, distance in small["average_moved"].items():
         name = SRIT_NETWORKS[network]
         assert (trainer.averages[name].flat - start.averages[name].flat).norm() == close(distance)
+
+
+STEPS = {"santa": santa_steps, "srit": srit_steps}
+
+
+def assert_near_in_bfloat16(rows):
+    ours, theirs = rows[0]  # Later steps mostly measure how Adam's first signs fell.
+    bounds = {name: 0.05 if name.endswith(("r1", "total")) else 0.01 for name in theirs}
+    bounds |= {name: 0.05 for name in theirs if "gradient" in name}
+    if ds := theirs.get("generator_reference/ds"):
+        # These two outputs differ by only two grey levels, and rounding may add a quarter of one.
+        # ms divides by ds, and its gradient, which leads this update's, by the square.
+        share = (0.25 / 127.5) / ds
+        for name, power in {"ds": 1, "ms": 1, "gradient/generator": 2}.items():
+            bounds[f"generator_reference/{name}"] = power * share
+    for name, expected in theirs.items():
+        assert ours[name] == pytest.approx(expected, rel=bounds[name]), name
+
+
+@pytest.mark.parametrize("method", STEPS)
+def test_bfloat16_stays_near(method, either_form):
+    assert_near_in_bfloat16(STEPS[method](Execution(CPU, torch.bfloat16))[1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", STEPS)
+def test_the_tuned_step_stays_near(method):
+    """Compiled and in bfloat16, as on a GPU; and there also as a CUDA graph."""
+    device = choose_device()
+    tuned = Execution(device, torch.bfloat16, compile=True, cuda_graph=device.type == "cuda")
+    trainer, rows = STEPS[method](tuned)
+    assert_near_in_bfloat16(rows)
+    assert trainer.optimisers["generator"].updates == {"santa": 3, "srit": 6}[method]

@@ -19,15 +19,21 @@ class Progress:
         self.trials = trials
         self.live = live
         self.shares: dict[str, float] = {}
+        self.reported: set[str] = set()
         self.worked = 0.0
-        self.started = self.printed = time.monotonic()
+        self.started: float | None = None
+        self.printed = time.monotonic()
 
     def set(self, trial: str, share: float) -> None:
         """Notes progress that cost no time now: an earlier launch's, or a stopped trial's rest."""
         self.shares[trial] = share
 
     def advance(self, trial: str, share: float) -> None:
-        self.worked += max(share - self.shares.get(trial, 0), 0)
+        # Start-up and compilation say nothing of the rate, so the clock starts at the first report.
+        if trial in self.reported:
+            self.worked += max(share - self.shares[trial], 0)
+        self.reported.add(trial)
+        self.started = self.started or time.monotonic()
         self.set(trial, share)
         if self.live:
             self.live.update(Text(self.line()))
@@ -38,7 +44,7 @@ class Progress:
     def line(self) -> str:
         done = min(sum(self.shares.values()) / self.trials, 1)
         line = f"{self.label} [{'#' * round(done * BAR):.<{BAR}}] {done:4.0%}"
-        if not self.worked:
+        if not (self.worked and self.started):
             return line
         left = (1 - done) * self.trials / self.worked * (time.monotonic() - self.started)
         return f"{line}, about {duration(left)} left in this stage"

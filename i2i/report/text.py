@@ -25,8 +25,11 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     table = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for row in rows:
         table.add_row(*map(str, row))
-    # A log has no width to respect, and a cut number is worse than a wrapped line.
-    Console(stderr=True, markup=False, emoji=False, width=200).print(table, crop=False)
+    # Drawn at its own width, because a cut number is worse than a wrapped line.
+    wide = Console(markup=False, emoji=False, width=1000, color_system=None)
+    with wide.capture() as drawn:
+        wide.print(table)
+    say("\n".join(line.rstrip() for line in drawn.get().splitlines()))
 
 
 def show_measurement(measurement: Measurement) -> None:

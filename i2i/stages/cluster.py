@@ -7,7 +7,7 @@ import site
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -33,6 +33,7 @@ class Cluster(ExitStack):
     def connect(self) -> None:
         if ray.is_initialized():
             return
+        self.enter_context(redirect_stdout(sys.stderr))  # Ray prints warnings, and --json must not.
         self.callback(ray.shutdown)
         if not is_embedded():
             ray.init(**QUIET)
@@ -46,6 +47,8 @@ class Cluster(ExitStack):
         session = {
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),
+            # A trial is four mostly idle processes, and Ray warns at four times this number.
+            "RAY_worker_maximum_startup_concurrency": str(4 * (os.cpu_count() or 1)),
             "PYTHONUSERBASE": site.getuserbase(),
             "GLOO_SOCKET_IFNAME": loopback,
             "NCCL_SOCKET_IFNAME": loopback,

@@ -25,6 +25,7 @@ from i2i.stages.train import train
 from i2i.stages.worker import store_real_features
 
 TUNE_ENVIRONMENT = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # The newer output prints a banner even when told to be silent.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     # Tune would swallow Ctrl-C and return as if the stage had finished.
     "TUNE_DISABLE_SIGINT_HANDLER": "1",

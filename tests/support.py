@@ -1,0 +1,128 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from i2i.cli import main
+from i2i.data import demo
+from i2i.data.cache import Images
+from i2i.data.layout import find_layout
+from i2i.data.shards import Dataset, Manifest, hash_files, write_shard
+from i2i.methods import METHODS
+from i2i.storage import Location
+from i2i.training.device import Execution
+from i2i.training.trainer import Trainer
+
+REPOSITORY = Path(__file__).parent.parent
+PROGRAMS = Path(sys.executable).parent
+CPU = torch.device("cpu")
+EXACT = Execution(CPU, torch.float64)
+SIZE = 32
+TINY = {
+    "santa": {"width": 4, "batch_size": 2, "steps": 4, "evaluations": 2},
+    "srit": {"width": 4, "max_width": 8, "mapping_width": 8, "batch_size": 4}
+    | {"steps": 4, "boost_steps": 2, "evaluations": 2},
+}
+FEW_SAMPLES = {"validation_images": 2, "test_images": 2, "real_images": 4}
+FEW_SAMPLES |= {"test_outputs": 2, "patch_grid": 2}
+
+
+def noise_images(view, counts=(5, 7, 6)):
+    shape = (view.size, view.size, 3)
+    return [
+        Images(
+            np.random.RandomState(n).randint(256, size=(n, *shape), dtype=np.uint8), np.arange(n)
+        )
+        for n in counts
+    ]
+
+
+def tiny_trainer(method, execution=EXACT, **settings):
+    return Trainer(METHODS[method](**TINY[method] | settings), SIZE, 3, noise_images, execution)
+
+
+def take_steps(trainer, count):
+    for _ in range(count):
+        trainer.train(trainer.draw())
+    return trainer.ledger.drain()
+
+
+def draw_folders(root, counts):
+    """Fills each folder with that many different scenes."""
+    for number, (folder, count) in enumerate(counts.items()):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+        for index in range(count):
+            scene = demo.scene("any", folder, index)
+            demo.paint(scene, list(demo.PALETTES)[number % 2]).save(root / folder / f"{index}.png")
+    return root
+
+
+def shard_in_process(source):
+    """A data set for tests that need one but are not about ingest, and so need no Ray."""
+    folder, out = Location.of(source), Location.of(f"{source}-shards")
+    fingerprint = str(abs(hash(str(source))))
+    manifest = Manifest(name="test", fingerprint=fingerprint, counts={}, shards={}, rejected=[])
+    for (split, domain), files in find_layout(folder).groups.items():
+        paths, name = [file.path for file in files], f"{split}/{domain}.parquet"
+        assert not write_shard(folder, paths, hash_files(folder, paths), out / name)
+        manifest.counts.setdefault(split, {})[domain] = len(paths)
+        manifest.shards.setdefault(split, {})[domain] = [name]
+    return Dataset(out, manifest)
+
+
+def call(capsys, *arguments):
+    """Runs a command in this process and returns its JSON."""
+    capsys.readouterr()
+    main([*map(str, arguments), "--json"])
+    return json.loads(capsys.readouterr().out)
+
+
+def refusal(*arguments):
+    with pytest.raises(SystemExit) as stop:
+        main(list(map(str, arguments)))
+    assert stop.value.code.startswith("error: ")
+    return stop.value.code
+
+
+def run(*command, succeeds=True, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
+    return done
+
+
+@contextmanager
+def running(command, grace=20, **options):
+    """A process in a group of its own, all of which is ended afterwards."""
+    process = subprocess.Popen(list(map(str, command)), start_new_session=True, **options)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(grace)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def wait_for(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+    return result
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -1,0 +1,115 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from torchvision import transforms
+from torchvision.models import inception_v3
+
+from i2i.data import demo
+from i2i.metrics.distances import RealFeatures, diversity, structure_distance
+from i2i.metrics.features import Dino
+from i2i.metrics.scores import Scores, choose
+from i2i.metrics.weights import INCEPTION
+from tests.support import CPU, call, draw_folders
+
+
+def textbook_fid(a, b):
+    first, second = np.cov(a, rowvar=False), np.cov(b, rowvar=False)
+    root = np.sqrt(np.linalg.eigvals(first @ second).real.clip(0)).sum()
+    return np.square(a.mean(0) - b.mean(0)).sum() + np.trace(first + second) - 2 * root
+
+
+def textbook_kid(a, b):
+    def mean(pairs):
+        return np.mean([(x @ y / len(x) + 1) ** 3 for x, y in pairs])
+
+    within = mean(itertools.permutations(a, 2)) + mean(itertools.permutations(b, 2))
+    return within - 2 * mean(itertools.product(a, b))
+
+
+@pytest.mark.parametrize("features", [5, 60])
+def test_fid_and_kid_follow_their_definitions(features, monkeypatch):
+    monkeypatch.setattr("i2i.metrics.distances.BLOCK_ROWS", 7)
+    random = np.random.RandomState(0)
+    a, b = random.randn(30, features), 1 + 2 * random.randn(20, features)
+    real, fake = RealFeatures(torch.tensor(a)), torch.tensor(b)
+    assert real.fid(fake) == pytest.approx(textbook_fid(a, b), rel=1e-6)
+    # Repeating a source's output adds no evidence, and must change nothing.
+    for outputs in (1, 3):
+        kid, _ = real.kid(fake[:, None].expand(-1, outputs, -1))
+        assert kid == pytest.approx(textbook_kid(a, b))
+
+
+def test_the_error_of_kid_is_its_spread_over_samples():
+    random = torch.Generator().manual_seed(0)
+    real = RealFeatures(torch.randn(100, 8, generator=random))
+    draws = [real.kid(1 + torch.randn(60, 1, 8, generator=random)) for _ in range(100)]
+    errors = [resamples.std() for _, resamples in draws]
+    assert np.mean(errors) == pytest.approx(np.std([kid for kid, _ in draws]), rel=0.25)
+
+
+def test_diversity_is_the_mean_over_pairs():
+    patches = torch.nn.functional.normalize(torch.randn(2, 4, 5, 6, dtype=torch.float64), dim=3)
+    pairs = itertools.combinations(patches.unbind(1), 2)
+    expected = torch.stack([1 - (a * b).sum(2).mean(1) for a, b in pairs]).mean(0)
+    torch.testing.assert_close(diversity(patches), expected)
+
+
+def test_a_tie_in_realism_goes_to_structure_or_diversity():
+    def scores(kid, structure, variety):
+        return Scores(fid=0, kid=kid, kid_error=1, structure=structure, diversity=variety)
+
+    candidates = {
+        "most real": scores(10, 5, 5),
+        "faithful": scores(10.9, 1, 1),
+        "varied": scores(10.5, 9, 9),
+        "not tied": scores(11.1, 0, 99),
+    }
+    assert (choose(candidates, "structure"), choose(candidates, "diversity")) == (
+        "faithful",
+        "varied",
+    )
+
+
+@pytest.mark.slow
+def test_score_follows_the_stargan_protocol(pretrained, tmp_path, capsys):
+    draw_folders(tmp_path, {"real": 6, "fake": 5})
+    network = inception_v3(aux_logits=False, init_weights=False).eval()
+    network.load_state_dict(load_file(INCEPTION.fetch()), strict=False)
+    network.fc = torch.nn.Identity()
+    prepare = transforms.Compose(
+        [
+            transforms.Resize((256, 256)),
+            transforms.Resize((299, 299)),
+            transforms.ToTensor(),
+            transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+        ]
+    )
+    with torch.no_grad():
+        real, fake = (
+            network(torch.stack([prepare(Image.open(f)) for f in folder.iterdir()]))
+            .double()
+            .numpy()
+            for folder in (tmp_path / "real", tmp_path / "fake")
+        )
+    (tmp_path / "fake/broken.png").write_text("not a picture")
+    result = call(capsys, "score", tmp_path / "real", tmp_path / "fake")
+    assert result["fid"] == pytest.approx(textbook_fid(real, fake), rel=1e-3)
+    assert result["kid"] == pytest.approx(textbook_kid(real, fake), rel=1e-3)
+    assert [file["path"] for file in result["rejected"]] == [str(tmp_path / "fake/broken.png")]
+
+
+@pytest.mark.slow
+def test_structure_sees_the_scene_and_not_its_colours(pretrained):
+    dino, scenes = Dino(CPU, 16), [demo.scene("any", "any", index) for index in range(4)]
+    summer, autumn = (
+        dino(torch.tensor(np.stack([demo.paint(scene, domain) for scene in scenes])))
+        for domain in ("summer", "autumn")
+    )
+    recoloured, redrawn = (
+        structure_distance(summer, other) for other in (autumn, summer.roll(1, 0))
+    )
+    assert recoloured.max() < redrawn.min()

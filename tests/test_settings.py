@@ -1,0 +1,96 @@
+import pytest
+import yaml
+
+from i2i.errors import UserError
+from i2i.settings import Settings, load_settings
+from tests.support import call, draw_folders, refusal
+
+
+def from_yaml(tmp_path, text, **flags):
+    (tmp_path / "config.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return load_settings(str(tmp_path / "config.yaml"), flags)
+
+
+def test_flags_beat_yaml_which_beats_defaults(tmp_path, capsys):
+    (tmp_path / "a.yaml").write_text("size: 64\nsanta: {steps: 10, rate: 2e-3}")
+    flags = ["--santa.steps", "20", "--srit.epsilon", "-1", "--srit.betas", "[0.5, 0.9]"]
+    result = call(capsys, "sweep", "--config", tmp_path / "a.yaml", *flags, "--dry-run")
+    settings = result["settings"]
+    assert (settings["size"], settings["santa"]["steps"], settings["santa"]["rate"]) == (
+        64,
+        20,
+        2e-3,
+    )
+    assert (settings["srit"]["epsilon"], settings["srit"]["betas"]) == (-1, [0.5, 0.9])
+
+
+def test_the_demo_preset_does_not_reach_the_users_data(tmp_path, capsys):
+    data = draw_folders(tmp_path / "data", {"trainA": 1, "trainB": 1})
+    result = call(capsys, "sweep", "--data", data, "--storage", tmp_path / "runs", "--dry-run")
+    assert result["settings"]["size"] == 256
+    assert [(row["trials"], row["steps"]) for row in result["plan"]] == [
+        (4, 100_000),
+        (4, 100_000),
+        (4, 5000),
+    ]
+    assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_yaml_as_windows_saves_it(tmp_path, encoding):
+    text = "name: größe\r\nsanta:\r\n  rate: 2e-4\r\n  steps: 10_000\r\n".encode(encoding)
+    settings = from_yaml(tmp_path, text)
+    assert (settings.name, settings.santa.rate, settings.santa.steps) == ("größe", 2e-4, 10_000)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "santa: {lamda_path: 1}",
+            "Unknown setting santa.lamda_path. Did you mean santa.lambda_path",
+        ),
+        ("steps: 5", "Did you mean santa.steps or srit.steps"),
+        ("santa: {rate: fast}", "santa.rate: .*number.*'fast'"),
+        ("santa: {rate: .nan}", "santa.rate: .*finite"),
+        ("size: 100", "power of two"),
+        ("method: cut", "santa, srit or all"),
+        ("workers: 2", "--santa.batch-size"),
+        ("name: ../x", "name: "),
+        ("santa: {}\nsize: 64\nsanta: {}", "santa is given again on line 3"),
+        ("santa: {search: {rat: {low: 1, high: 2}}}", "nearest is rate"),
+        ("santa: {search: {rate: {low: 2, high: 1}}}", "greater `high`"),
+        ("santa: {search: {rate: {lo: 1, high: 2}}}", "Did you mean santa.search.rate.low"),
+        ("srit: {search: {stgd: {choices: [paper, other]}}}", "srit.search.stgd includes other"),
+        ("- size", "must hold `setting: value`"),
+        ("size: [", "not valid YAML"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, text, message):
+    with pytest.raises(UserError, match=message):
+        from_yaml(tmp_path, text)
+
+
+def test_what_is_searched(tmp_path):
+    settings = from_yaml(
+        tmp_path,
+        "santa: {lambda_path: 0, search: {rate: {low: 1e-4, high: 1e-3, log: true}}}\n"
+        "srit: {search: {lambda_npmi: null, stgd: {choices: [paper, none]}}}",
+    )
+    assert [list(stage.space) for stage in settings.santa.stages()] == [["rate"]]
+    assert [list(stage.space) for stage in settings.srit.stages()] == [["stgd"], ["epsilon"]]
+    assert not any(method.space() for method in settings.without_search().methods().values())
+    stored = from_yaml(tmp_path, yaml.safe_dump(settings.document()))
+    assert stored.identity() == settings.identity()
+
+
+def test_identity_is_what_changes_results():
+    launch = {"trials": 9, "storage": "x", "compute": {"checkpoint_seconds": 1}}
+    assert Settings(**launch).identity() == Settings().identity()
+    assert Settings(srit={"seed": 1}).identity() != Settings().identity()
+
+
+def test_santa_asks_for_a_direction_between_named_domains(tmp_path):
+    data = draw_folders(tmp_path, {"cat": 1, "dog": 1})
+    assert "--santa.source cat --santa.target dog" in refusal("sweep", "--data", data)
+    assert Settings(santa={"epochs": 400}).for_data({"A": 1067, "B": 1334}).santa.steps == 533_600

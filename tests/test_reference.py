@@ -107,7 +107,7 @@ def parameters(network):
 @pytest.fixture(params=["eager", "fusable"])
 def either_form(request, monkeypatch):
     """The layers' forms for eager torch and for the compiler, both run eagerly."""
-    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: request.param == "fusable")
+    monkeypatch.setattr("i2i.nn.form.is_compiling", lambda: request.param == "fusable")
 
 
 @torch.no_grad()
@@ -169,8 +169,10 @@ STEPS = {"santa": santa_steps, "srit": srit_steps}
 
 def assert_near_in_bfloat16(rows):
     ours, theirs = rows[0]  # Later steps mostly measure how Adam's first signs fell.
-    bounds = {name: 0.05 if name.endswith(("r1", "total")) else 0.01 for name in theirs}
-    bounds |= {name: 0.05 for name in theirs if "gradient" in name}
+    # 1% for a term, and 5% for what goes through a gradient (R1 too) or through the authors' NPMI,
+    # which divides by a sum near zero.
+    sensitive = ("gradient", "r1", "npmi", "total")
+    bounds = {name: 0.05 if any(part in name for part in sensitive) else 0.01 for name in theirs}
     if ds := theirs.get("generator_reference/ds"):
         # These two outputs differ by only two grey levels, and rounding may add a quarter of one.
         # ms divides by ds, and its gradient, which leads this update's, by the square.

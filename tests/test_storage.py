@@ -25,10 +25,10 @@ def test_files_with_any_name(root):
     assert [(root / name).read().decode() for name in names] == names
     (root / names[0]).delete()
     (root / "b").delete()
-    assert root.children() == ["a 1.txt", "bb"]
-    assert (root / "b").children() == [] and not (root / "b").exists()
+    assert [file.path for file in root.files()] == ["a 1.txt", "bb/e.txt"]
+    assert (root / "b").children() == [] and (root / "bb").children() == ["e.txt"]
     with pytest.raises(FileNotFoundError):
-        (root / "b").read()
+        (root / names[0]).read()
 
 
 def test_only_the_first_creation_counts(root):

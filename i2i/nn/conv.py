@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from i2i.nn.form import fusing
+
 THIN = 4  # This few channels leave the tensor cores idle.
 CHANNEL_MULTIPLE = 8
 
@@ -41,7 +43,7 @@ class Conv(nn.Module):
         if self.reflect:
             x, padding = F.pad(x, [padding] * 4, mode="reflect"), 0
         outputs, inputs, size, _ = kernel.shape
-        if torch.compiler.is_compiling() and size > 1:
+        if fusing() and size > 1:
             if inputs <= THIN:
                 return _from_few_channels(F.pad(x, [padding] * 4), kernel, bias)
             if outputs <= THIN:

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from i2i.nn.form import fusing
+
 EPSILON = 1e-5
 
 
@@ -47,7 +49,7 @@ def _modulate(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
 
 def _standardise(x: Tensor) -> Tensor:
     x = widen(x)
-    if not torch.compiler.is_compiling():
+    if not fusing():
         return F.group_norm(x, x.shape[1], eps=EPSILON)
     # Plain means fuse with their neighbours and keep the channels-last layout.
     variance, mean = torch.var_mean(x, dim=(2, 3), correction=0, keepdim=True)

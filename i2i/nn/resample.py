@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from i2i.nn.form import fusing
+
 
 def blur_down(x: Tensor) -> Tensor:
     """The filter (1, 2, 1)/4 each way with stride 2, which is two 2×2 averages in a row."""
@@ -14,7 +16,7 @@ def blur_down(x: Tensor) -> Tensor:
 
 
 def bilinear_up(x: Tensor) -> Tensor:
-    if torch.compiler.is_compiling():
+    if fusing():
         return _GatheringBilinearUp.apply(x)
     return _interpolate(x)
 

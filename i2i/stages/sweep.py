@@ -68,7 +68,7 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
                 records = sweep.records()
                 write_rows(sweep.location / RESULTS, result_rows(records, winners))
 
-    _summarise(sweep, records, winners, source / "test/summer" if settings.data is None else None)
+    _summarise(sweep, records, winners, source / "test" if settings.data is None else None)
     errors = [f"No {name.upper()} trial ended well." for name in tasks if name not in winners]
     errors += [f"{trial} crashed. The same command tries it again." for trial in search.crashes]
     return {
@@ -85,7 +85,7 @@ def _summarise(
     sweep: SweepFolder,
     records: list[TrialRecord],
     winners: dict[str, ModelCard],
-    sample_inputs: Location | None,
+    demo_inputs: Location | None,
 ) -> None:
     chosen = {card.trial for card in winners.values()}
     say("\nTrials, each at its best step on validation. A star marks a winner.")
@@ -111,7 +111,7 @@ def _summarise(
             show_measurement(card.test)
     if winners:
         name, card = next(iter(winners.items()))
-        inputs = shlex.quote(str(sample_inputs)) if sample_inputs else "YOUR_IMAGES"
+        inputs = shlex.quote(str(demo_inputs / card.domains[0])) if demo_inputs else "YOUR_IMAGES"
         say("Next:")
         say(f"  i2i pull {shlex.quote(str(sweep.location))} --out models")
         say(f"  i2i translate models/{name} {inputs} --out translated {target_flag(card)}")

@@ -1,0 +1,11 @@
+"""Some layers have two forms of one function.
+
+Eager torch is quickest with few, large operators, and the compiler with plain arithmetic that it
+can fuse. The tests hold both forms to the reference figures.
+"""
+
+from torch.compiler import is_compiling
+
+
+def fusing() -> bool:
+    return is_compiling()

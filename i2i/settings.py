@@ -15,7 +15,7 @@ from i2i.methods import METHODS, MethodSections
 from i2i.methods.settings import MethodSettings
 from i2i.storage import Location
 
-DEMO_DIRECTION = {"santa": {"source": "night", "target": "autumn"}}
+DEMO_DIRECTION = {"santa": {"source": "summer", "target": "autumn"}}
 
 
 class Settings(MethodSections):

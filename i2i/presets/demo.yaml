@@ -16,7 +16,9 @@ santa:
   rate: 2.0e-3
   average_decay: 0.99
   crop_zoom: 1
-  lambda_gan: 0.2
+  lambda_gan: 0.1
+  lambda_rec: 10
+  lambda_idt: 10
 srit:
   steps: 1200
   boost_steps: 60

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ray import tune
+from ray.tune.progress_reporter import TrialProgressCallback
 from ray.tune.search import Searcher
 
 from i2i.methods.settings import MethodSettings
@@ -30,6 +31,13 @@ TUNE_ENVIRONMENT = {
     # Tune would swallow Ctrl-C and return as if the stage had finished.
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
 }
+
+
+class NoTrialLines(TrialProgressCallback):
+    """Takes the place of Tune's own, which announces completed trials at any verbosity."""
+
+    def on_trial_complete(self, *arguments: Any, **info: Any) -> None:
+        pass
 
 
 @dataclass(frozen=True)
@@ -195,5 +203,7 @@ class Search:
                     trial_name_creator=lambda trial: trial.config["id"],
                     trial_dirname_creator=lambda trial: trial.config["id"],
                 ),
-                run_config=tune.RunConfig(name="stage", storage_path=scratch, verbose=0),
+                run_config=tune.RunConfig(
+                    name="stage", storage_path=scratch, verbose=0, callbacks=[NoTrialLines()]
+                ),
             ).fit()

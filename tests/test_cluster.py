@@ -1,0 +1,182 @@
+"""Sweeps on real Ray: submitted to a cluster that stores to S3, and embedded."""
+
+import json
+import os
+import re
+import secrets
+import subprocess
+import sys
+
+import pyarrow.parquet as pq
+import pytest
+import torch
+import yaml
+from huggingface_hub.constants import HF_HUB_CACHE
+from PIL import Image
+from safetensors.torch import load
+
+from i2i.data.shards import Dataset
+from i2i.data.splits import Splits
+from i2i.methods import METHODS
+from i2i.stages.records import SweepFolder
+from i2i.storage import Location
+from i2i.training.trainer import Trainer
+from tests.conftest import require
+from tests.support import (
+    EXACT,
+    FEW_SAMPLES,
+    PROGRAMS,
+    REPOSITORY,
+    SIZE,
+    TINY,
+    call,
+    draw_folders,
+    free_port,
+    run,
+    running,
+    take_steps,
+    wait_for,
+)
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def cluster(pretrained, bucket, tmp_path_factory):
+    """The environment of a user of a one-node cluster, which asks nothing beyond loopback."""
+    home, port, dashboard = tmp_path_factory.mktemp("home"), free_port(), free_port()
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    environment = os.environ | {
+        "HOME": str(home),
+        "HF_HUB_CACHE": HF_HUB_CACHE,
+        "PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}",
+        "I2I_STORAGE": f"{bucket}/root",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    }
+    command = [PROGRAMS / "ray", "start", "--head", "--block", "--node-ip-address=127.0.0.1"]
+    command += [f"--port={port}", f"--dashboard-port={dashboard}", "--num-cpus=2", "--num-gpus=0"]
+    command += [
+        f"--dashboard-agent-listen-port={free_port()}",
+        f"--ray-client-server-port={free_port()}",
+    ]
+    command += ["--min-worker-port=0", "--max-worker-port=0"]
+    log = home / "ray.log"
+    with (
+        log.open("w") as out,
+        running(command, env=environment | {"PYTHONUNBUFFERED": "1"}, cwd=REPOSITORY, stdout=out),
+    ):
+        wait_for(lambda: "Ray runtime started" in log.read_text(), seconds=90)
+        yield environment | {
+            "RAY_ADDRESS": f"127.0.0.1:{port}",
+            "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}",
+        }
+
+
+def write_config(folder, **settings):
+    data = draw_folders(folder / "data", {"trainA": 8, "trainB": 9, "testA": 2, "testB": 2})
+    common = {"data": str(data), "size": SIZE, "evaluation": FEW_SAMPLES}
+    (folder / "config.yaml").write_text(yaml.safe_dump(common | settings))
+    return folder / "config.yaml"
+
+
+def submit(cluster, *arguments, flags=()):
+    command = [PROGRAMS / "ray", "job", "submit", *flags, "--", "python", *arguments]
+    return run(*command, env=cluster, cwd=REPOSITORY).stdout
+
+
+def test_ingest_from_s3(cluster, bucket, tmp_path):
+    def ingest(source):
+        done = run(PROGRAMS / "i2i", "ingest", source, "--json", env=cluster)
+        return json.loads(done.stdout), done.stderr
+
+    local = draw_folders(tmp_path / "pets", {"train/cat": 3, "train/dog [1]": 300, "val/cat": 2})
+    (local / "train/cat/cut.png").write_bytes((local / "train/cat/0.png").read_bytes()[:200])
+    remote = Location.of(f"{bucket}/pets")
+    for file in Location.of(local).files():
+        (remote / file.path).write((local / file.path).read_bytes())
+
+    first, printed = ingest(remote)
+    assert first["counts"] == {"train": {"cat": 3, "dog [1]": 300}, "val": {"cat": 2}}
+    assert [file["path"] for file in first["rejected"]] == ["train/cat/cut.png"]
+    assert "train/cat/cut.png: image file is truncated" in printed
+    stored = Location.of(first["uri"])
+    with (stored / "train/dog [1]/part-00001.parquet").open() as shard:
+        row = pq.read_table(shard).to_pylist()[0]
+    assert row["image"]["bytes"] == (local / row["image"]["path"]).read_bytes()
+    assert (row["width"], row["height"], row["mode"]) == (64, 64, "RGB")
+
+    files = stored.files()
+    again, printed = ingest(remote)
+    assert again == first and "Already ingested" in printed
+    assert ingest(local)[0] == ingest(first["uri"])[0] == first
+    assert stored.files() == files
+    Image.new("RGB", (64, 64)).save(local / "train/cat/0.png")
+    assert ingest(local)[0]["fingerprint"] != first["fingerprint"]
+
+
+def test_a_killed_sweep_continues_and_outlives_a_diverged_trial(cluster, bucket, tmp_path, capsys):
+    # The second value overflows float32.
+    santa = TINY["santa"] | {"steps": 600, "lambda_path": 0.1}
+    santa["search"] = {"lambda_kl": {"choices": [0.01, 1e300]}}
+    config = write_config(tmp_path, name="killed", method="santa", santa=santa)
+    sweep = SweepFolder(Location.of(f"{bucket}/root/sweeps/killed"))
+
+    command = [sys.executable, REPOSITORY / "pipelines/sweep.py", "--config", config]
+    with running(command, env=cluster, stderr=subprocess.DEVNULL) as driver:
+        wait_for(lambda: driver.poll() is not None or sweep.trial("santa-0").record())
+        driver.kill()
+    assert sweep.trial("santa-0").record().state == "running"
+
+    printed = submit(cluster, "pipelines/sweep.py", "--config", config)
+    assert "santa-0 continues from step 300" in printed
+    survivor, diverged = sweep.records()
+    assert (survivor.state, list(survivor.validations)) == ("complete", [300, 600])
+    assert diverged.state == "failed" and f"santa-1 failed: {diverged.error}" in printed
+    assert "kl in the generator update" in diverged.error
+
+    call(capsys, "pull", sweep.location, "--out", tmp_path / "models")
+    for model in (tmp_path / "models/santa", sweep.best("santa")):
+        result = call(
+            capsys, "translate", model, tmp_path / "data/testA", "--out", tmp_path / "out"
+        )
+        assert result["written"] == 2
+    assert Image.open(tmp_path / "out/0.png").size == (64, 64)
+
+
+def test_a_job_with_a_working_folder(cluster):
+    printed = submit(cluster, "pipelines/sweep.py", "--dry-run", flags=["--working-dir", "."])
+    assert "this is the demo" in printed and "Plan:" in printed
+
+
+def test_two_embedded_workers_train_as_one_and_stay_on_loopback(pretrained, tmp_path):
+    require("strace")
+    srit = TINY["srit"] | {"boost_steps": 0, "evaluations": 1}
+    compute = {"precision": "float64", "device": "cpu"}
+    config = write_config(tmp_path, method="srit", workers=2, srit=srit, compute=compute)
+    # Where it may, the run gets a network of its own, so that a fault here could reach no one.
+    apart = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if subprocess.run(["env", *apart, "true"], capture_output=True).returncode:
+        apart = []
+    trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,sendmmsg"]
+    trace += ["-s", "0", "-o", tmp_path / "trace"]
+    plain = {
+        k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "GLOO_", "HF_HUB_OFF"))
+    }
+    plain |= {"HOME": str(tmp_path), "HF_HUB_CACHE": HF_HUB_CACHE}
+    command = [PROGRAMS / "i2i", "train", "--config", config, "--json"]
+    result = json.loads(run(*apart, *trace, *command, env=plain, cwd=tmp_path).stdout)
+
+    calls = (tmp_path / "trace").read_text()
+    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', calls))
+    assert "127.0.0.1" in addresses or "::ffff:127.0.0.1" in addresses
+    assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert "htons(53)" not in calls
+
+    splits = Splits(Dataset.open(Location.of(result["data"])), ["A", "B"], 0.1)
+    alone = Trainer(METHODS["srit"](**srit), SIZE, 2, splits.training_images, EXACT)
+    take_steps(alone, srit["steps"])
+    together = SweepFolder(Location.of(result["uri"])).trial("srit-0").state(srit["steps"])
+    torch.testing.assert_close(load(together.read()), alone.state(), rtol=1e-6, atol=1e-9)

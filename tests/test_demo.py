@@ -1,0 +1,120 @@
+"""The demo as a new user runs it, judged against the true translations of its scenes."""
+
+import itertools
+import json
+import shlex
+import sys
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from i2i.data import demo
+from tests.support import PROGRAMS, REPOSITORY, call, refusal, run
+
+pytestmark = pytest.mark.slow
+SWEEP = (sys.executable, REPOSITORY / "pipelines/sweep.py")
+
+
+@pytest.fixture(scope="module")
+def finished(pretrained, tmp_path_factory):
+    """The working folder, the sweep's folder, and what was printed."""
+    folder = tmp_path_factory.mktemp("demo")
+    done = run(*SWEEP, cwd=folder)
+    assert done.stdout == ""
+    (sweep,) = (folder / "runs/sweeps").iterdir()
+    return folder, sweep, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("method", "source", "target"),
+    [("santa", "summer", "autumn")]
+    + [("srit", *pair) for pair in itertools.permutations(demo.PALETTES, 2)],
+)
+def test_models_halve_the_true_error(finished, tmp_path, capsys, method, source, target):
+    folder, sweep, _ = finished
+    inputs = folder / "runs/demo/test" / source
+    call(capsys, "translate", sweep / "best" / method, inputs, "--out", tmp_path, "--to", target)
+    scenes = range(demo.COUNTS["test"])
+    truth = np.stack([demo.paint(demo.scene("test", source, n), target) for n in scenes]).astype(
+        int
+    )
+
+    def error(images):
+        return np.abs(
+            np.stack([Image.open(images / f"{n:03d}.png") for n in scenes]) - truth
+        ).mean()
+
+    assert error(tmp_path) <= error(inputs) / 2
+
+
+def test_it_shows_progress_and_the_next_commands_work(finished):
+    folder, _, printed = finished
+    assert printed.index("Plan:") < printed.index("left in this stage") < printed.index("Trials,")
+    for line in printed.split("Next:\n")[1].splitlines():
+        program, *arguments = shlex.split(line)
+        run(PROGRAMS / program, *arguments, cwd=folder)
+    assert len(list((folder / "translated").glob("*.png"))) == demo.COUNTS["test"]
+
+
+def test_what_is_published(finished):
+    folder, sweep, _ = finished
+    rows = pq.read_table(sweep / "results.parquet").to_pylist()
+    assert [(row["method"], row["stage"]) for row in rows] == [
+        *[("santa", "train")] * 2,
+        *[("srit", "train")] * 2,
+        *[("srit", "boost")] * 2,
+    ]
+    assert (rows[0]["santa.lambda_path"], rows[2]["srit.lambda_npmi"]) == (0.1, 0.1)
+    parent = next(row for row in rows if row["trial"] == rows[4]["parent"])
+    assert (rows[4]["srit.epsilon"], rows[4]["srit.lambda_npmi"]) == (
+        0.8,
+        parent["srit.lambda_npmi"],
+    )
+    winners = {row["method"]: row for row in rows if row["winner"]}
+    assert list(winners) == ["santa", "srit"]
+    assert all(row["winner"] == (row["test.protocol"] is not None) for row in rows)
+    for method, winner in winners.items():
+        best = sweep / "best" / method
+        expected = {"model.safetensors", "critic.safetensors", "model.json", "README.md"}
+        assert expected | {"samples.png", "results.parquet"} <= {f.name for f in best.iterdir()}
+        card = json.loads((best / "model.json").read_text())
+        assert (card["trial"], card["step"]) == (winner["trial"], winner["best_step"])
+    assert len(list(folder.glob("runs/datasets/demo/*/features/*"))) == 3
+
+
+def test_evaluate_repeats_the_published_scores(finished, capsys):
+    folder, sweep, _ = finished
+    places = ["--data", folder / "runs/demo", "--storage", folder / "runs"]
+    result = call(capsys, "evaluate", sweep / "best/santa", *places)
+    published = json.loads((sweep / "best/santa/model.json").read_text())["test"]
+    assert result["protocol"] == published["protocol"]
+    assert result["modes"]["translated"] == pytest.approx(
+        published["modes"]["translated"], rel=1e-2
+    )
+
+
+def test_a_second_run_does_nothing_and_other_settings_are_refused(finished):
+    folder, sweep, _ = finished
+
+    def weights():
+        return {file: file.stat().st_mtime_ns for file in folder.glob("runs/**/*.safetensors")}
+
+    before, again = weights(), run(*SWEEP, cwd=folder).stderr
+    assert "Already ingested" in again and "starts" not in again and "Testing" not in again
+    message = refusal("sweep", "--storage", folder / "runs", "--name", sweep.name, "--srit.seed", 1)
+    assert "srit.seed: 0 then, 1 now" in message
+    assert weights() == before
+
+
+def test_pull(finished, tmp_path, capsys):
+    folder, sweep, _ = finished
+    call(capsys, "pull", sweep, "--out", tmp_path, "--method", "santa")
+    winner = json.loads((tmp_path / "santa/model.json").read_text())["trial"]
+    (loser,) = {"santa-0", "santa-1"} - {winner}
+    assert "holds another model" in refusal("pull", sweep, "--out", tmp_path, "--trial", loser)
+    call(capsys, "pull", sweep, "--out", tmp_path / "other", "--trial", loser)
+    assert json.loads((tmp_path / "other/santa/model.json").read_text())["trial"] == loser
+    assert "These have: santa-0" in refusal("pull", sweep, "--out", tmp_path, "--trial", "x")
+    assert f"It holds {sweep}" in refusal("pull", folder / "runs", "--out", tmp_path)

@@ -66,7 +66,13 @@ def cluster(pretrained, bucket, tmp_path_factory):
     log = home / "ray.log"
     with (
         log.open("w") as out,
-        running(command, env=environment | {"PYTHONUNBUFFERED": "1"}, cwd=REPOSITORY, stdout=out),
+        running(
+            command,
+            env=environment | {"PYTHONUNBUFFERED": "1"},
+            cwd=REPOSITORY,
+            stdout=out,
+            grace=1,
+        ),
     ):
         wait_for(lambda: "Ray runtime started" in log.read_text(), seconds=90)
         yield environment | {

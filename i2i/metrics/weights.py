@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from i2i.errors import UserError
 
@@ -14,12 +14,17 @@ class Weights(NamedTuple):
 
     def fetch(self) -> Path:
         """Once they are in the hub's cache, this needs no network."""
-        from huggingface_hub import hf_hub_download  # Slow, and reading scores does not need it.
+        import huggingface_hub as hub  # Slow to import, and reading scores does not need it.
 
+        wanted: dict[str, Any] = {
+            "repo_id": self.repository,
+            "filename": "model.safetensors",
+            "revision": self.revision,
+        }
         try:
-            path = Path(
-                hf_hub_download(self.repository, "model.safetensors", revision=self.revision)
-            )
+            # A download goes to the network even for a revision that it has.
+            cached = hub.try_to_load_from_cache(**wanted)
+            path = Path(cached if isinstance(cached, str) else hub.hf_hub_download(**wanted))
         except Exception as error:  # The hub's client passes on its transport's exceptions.
             raise UserError(
                 f"Scores need the weights of {self.repository} from huggingface.co, which could "

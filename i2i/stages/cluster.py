@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -67,6 +67,7 @@ class Allocation:
     cpus: int
     gpus: float
     trials_at_once: int
+    embedded: bool = field(default_factory=is_embedded)
 
     @classmethod
     def plan(cls, compute: ComputeSettings, workers: int, trials: int) -> Self:

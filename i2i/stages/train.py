@@ -1,5 +1,7 @@
 """A trial as a Ray Train run, started from a Tune trial."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import pyarrow.fs
@@ -16,16 +18,20 @@ RETRIES = 2  # For crashes. A diverged trial ends in good order, so it is not re
 
 def train(job: TrialJob, halving: Halving, workers: int, allocation: Allocation) -> str | None:
     """Returns the error if the run kept crashing."""
-    trainer_class: Any = DataParallelTrainer
+    make_trainer: Callable[..., Any] = DataParallelTrainer
     if workers > 1:  # One worker needs no process group, and its driver then no torch.
-        from ray.train.torch import TorchTrainer
+        from ray.train.torch import TorchConfig, TorchTrainer
 
-        trainer_class = TorchTrainer
+        from i2i.stages.rendezvous import FileRendezvous
+
+        config = FileRendezvous if allocation.embedded else TorchConfig
+        backend = "nccl" if allocation.gpus else "gloo"
+        make_trainer = functools.partial(TorchTrainer, torch_config=config(backend))
     # Ray only checks that the workers share this folder. Trials store their own state, in a
     # form that another launch, a fork or another number of workers can take up.
     scratch = job.sweep.trial(job.id).location / "ray"
     filesystem = pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(scratch.fs))
-    trainer = trainer_class(
+    trainer = make_trainer(
         _work,
         train_loop_config={"job": job, "halving": halving},
         scaling_config=ray.train.ScalingConfig(

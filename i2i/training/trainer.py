@@ -91,7 +91,8 @@ class Trainer:
         return self.method.schedule(self.step) | {"average": 1 - decay}
 
     def update(self, name: str, terms: Tensors, networks: Sequence[str]) -> None:
-        total = torch.stack([term * self.scalars.get(key, 1) for key, term in terms.items()]).sum()
+        weighted = torch.stack([term * self.scalars.get(key, 1) for key, term in terms.items()])
+        total = weighted.sum()
         optimisers = [self.optimisers[network] for network in networks]
         parameters = [p for optimiser in optimisers for p in optimiser.parameters.values()]
         gradients = iter(torch.autograd.grad(total, parameters, materialize_grads=True))
@@ -99,9 +100,11 @@ class Trainer:
             optimiser.set_gradient([next(gradients) for _ in optimiser.parameters])
             self.team.average_(optimiser.gradient)
 
+        # A term that overflows only once it is weighted is still the one to blame.
+        shown = torch.stack(list(terms.values())).where(weighted.isfinite(), torch.nan)
         # All of these are averages over the workers, so they skip an update together. A norm
         # overflows before a square does, which keeps Adam's second moment finite too.
-        losses = self.team.average_(torch.stack([*terms.values(), total]).detach())
+        losses = self.team.average_(torch.cat([shown, total[None]]).detach())
         norms = torch.stack([optimiser.gradient.norm() for optimiser in optimisers])
         values = torch.cat([losses, norms])
         skip = ~values.isfinite().all()

@@ -126,10 +126,15 @@ def _extremes(name: str, method: MethodSettings) -> Iterator[MethodSettings]:
     for field, values in method.space().items():
         for value in values.choices or (values.low, values.high):
             try:
-                yield method.with_values({field: value})
+                variant = method.with_values({field: value})
             except ValidationError as error:
                 cause = error.errors()[0]["msg"]
                 raise ValueError(f"{name}.search.{field} includes {value}: {cause}") from None
+            if len(variant.stages()) != len(method.stages()):
+                raise ValueError(
+                    f"{name}.search.{field} includes {value}, which changes the stages"
+                )
+            yield variant
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):

@@ -118,3 +118,9 @@ def test_the_cache_holds_each_image_in_its_row_and_is_filled_once(tmp_path):
         assert np.array_equal(pixels, view.pixels(Image.open(data / index[row][0])))
     splits.dataset.location.delete()
     assert np.array_equal(splits.images("test", "a", view)[:], first)
+
+
+def test_results_stored_inside_the_data_are_not_a_domain(tmp_path):
+    layout_of(tmp_path, "cat/1.jpg dog/1.jpg runs/sweeps/x/best/santa/samples.png")
+    layout = find_layout(Location.of(tmp_path), without=Location.of(tmp_path / "runs"))
+    assert list(layout.training_counts()) == ["cat", "dog"]

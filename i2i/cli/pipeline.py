@@ -84,7 +84,7 @@ def ingest_command(source: Data, /, *, storage: Storage = None, as_json: Json = 
         Location.of(source),
         storage_root(load_settings(None, {"storage": storage}).storage),
     )
-    found = survey(folder)
+    found = survey(folder, root)
     with Cluster() as cluster:
         dataset = ingest(folder, found, root, cluster)
     say(f"Data set: {dataset.location}")

@@ -38,8 +38,12 @@ def image_files(folder: Location) -> list[File]:
     return files
 
 
-def find_layout(source: Location) -> Layout:
+def find_layout(source: Location, without: Location | None = None) -> Layout:
+    """`without` is the storage root: inside `source`, its sample grids would pass for a domain."""
     files = image_files(source)
+    if without and without.path.startswith(source.path):
+        own = f"{without.path}/sweeps/", f"{without.path}/demo/"
+        files = [file for file in files if not (source / file.path).path.startswith(own)]
     tops = sorted({file.path.split("/")[0] for file in files if "/" in file.path})
     lettered = any(LETTERED.fullmatch(top) for top in tops)
     split_first = any(top.lower() in SPLITS for top in tops)

@@ -40,7 +40,9 @@ class Inception:
 
     @torch.no_grad()
     def __call__(self, pixels: Tensor) -> Tensor:
-        return self.network(_prepare(pixels.to(self.device), 299))
+        # Full float32, so that features from a GPU and from a CPU can be compared.
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            return self.network(_prepare(pixels.to(self.device), 299))
 
 
 class Dino:

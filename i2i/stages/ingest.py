@@ -29,12 +29,13 @@ class Seen(Stored):
     fingerprint: str
 
 
-def survey(source: Location) -> Dataset | Layout:
+def survey(source: Location, root: Location) -> Dataset | Layout:
     """What is at `source`, at the cost of a listing."""
     # A folder of images may have a manifest.json of its own.
-    if (source / MANIFEST).exists() and re.fullmatch(r"[0-9a-f]{16}", source.name):
+    files = (source / "train").files() if (source / MANIFEST).exists() else []
+    if any(file.path.endswith(".parquet") for file in files):
         return Dataset.open(source)
-    return find_layout(source)
+    return find_layout(source, without=root)
 
 
 def training_counts(found: Dataset | Layout) -> dict[str, int]:

@@ -17,7 +17,8 @@ def evaluate_model(
 ) -> Measurement:
     if settings.size != card.size:
         raise UserError(f"A model is scored at the size it was trained at, which is {card.size}.")
-    found, root = survey(source), storage_root(settings.storage)
+    root = storage_root(settings.storage)
+    found = survey(source, root)
     if not set(card.domains) <= set(domains := training_counts(found)):
         raise UserError(
             f"The model's domains are {', '.join(card.domains)}, but {source} has "

@@ -35,7 +35,7 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
         counts = demo.TRAINING_COUNTS
     else:
         source = Location.of(settings.data)
-        found = survey(source)
+        found = survey(source, root)
         counts = training_counts(found)
     plan = show_plan(settings.for_data(counts))
     if dry_run:
@@ -45,7 +45,7 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
     fetch_all()
     if settings.data is None:
         source = demo.draw_demo(root)
-        found = survey(source)
+        found = survey(source, root)
     with Cluster() as cluster:
         dataset = ingest(source, found, root, cluster)
         counts = dataset.manifest.counts["train"]

@@ -58,6 +58,9 @@ class Trainer:
         if execution.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
         if execution.compile:
+            # One function is compiled for each batch size and set of gradients that it is used
+            # with, and SRIT's trunk alone reaches torch's limit of eight.
+            torch._dynamo.config.recompile_limit = 32
             for name in self.method.compiled:
                 function = torch.compile(getattr(self.method, name), fullgraph=True, dynamic=False)
                 setattr(self.method, name, function)

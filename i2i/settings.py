@@ -2,12 +2,13 @@
 
 import difflib
 import os
+import re
 from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import Field, PositiveInt, ValidationError, model_validator
+from pydantic import Field, PositiveInt, ValidationError, field_validator, model_validator
 
 from i2i.config import ComputeSettings, EvaluationSettings, Range
 from i2i.errors import UserError
@@ -23,7 +24,7 @@ class Settings(MethodSections):
     """Folder or URI of the images, or of an ingested data set. Without it, the demo's."""
     storage: str = Field(default_factory=lambda: os.environ.get("I2I_STORAGE") or "runs")
     """Folder or URI for all results. By default `$I2I_STORAGE`, then `./runs`."""
-    name: Annotated[str, Field(pattern=r"^\w[\w.+-]*$", max_length=100)] | None = None
+    name: str | None = None
     """Of the sweep. By default made from the data and the settings that change results."""
     preset: Literal["demo"] | None = None
     """A named set of smaller defaults. `demo` applies by itself only when there is no `data`."""
@@ -39,6 +40,13 @@ class Settings(MethodSections):
     """Workers for each trial. It must divide the batch size."""
     compute: ComputeSettings = ComputeSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+
+    @field_validator("name")
+    @classmethod
+    def _names_a_folder(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"\w[\w.+-]{0,99}", name):
+            raise ValueError("use up to 100 letters, digits and . _ + -, with no spaces")
+        return name
 
     @model_validator(mode="after")
     def _methods_can_run(self) -> Self:
@@ -156,9 +164,9 @@ def _read_yaml(location: Location) -> dict[str, Any]:
         document = yaml.load(location.read(), _UniqueKeyLoader)
     except yaml.YAMLError as error:
         raise UserError(f"{location} is not valid YAML: {error}") from error
-    if not isinstance(document, dict | None):
+    if not isinstance(document, dict):
         raise UserError(f"{location} must hold `setting: value` lines.")
-    return document or {}
+    return document
 
 
 def _flag_value(name: str, value: Any) -> Any:

@@ -5,6 +5,7 @@ it, and a lease that stays unchanged has expired. No clocks are compared.
 """
 
 import _thread
+import signal
 import threading
 import time
 import uuid
@@ -37,10 +38,12 @@ def lease(sweep: Location) -> Iterator[None]:
             with suppress(StorageError):  # The store may be back before anyone takes over.
                 if successor.exists():
                     lost.set()
-                    _thread.interrupt_main()
+                    _thread.interrupt_main(signal.SIGUSR2)
                     return
                 mine.write(uuid.uuid4().hex.encode())
 
+    # Acts as Ctrl-C does. A process that a script put in the background ignores SIGINT itself.
+    handler = signal.signal(signal.SIGUSR2, signal.default_int_handler)
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
@@ -52,6 +55,7 @@ def lease(sweep: Location) -> Iterator[None]:
     finally:
         finished.set()
         renewer.join()
+        signal.signal(signal.SIGUSR2, handler)
         with suppress(StorageError):
             mine.write(RELEASED)
 

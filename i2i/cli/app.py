@@ -12,6 +12,7 @@ app = App(
     name="i2i",
     help="Turns folders of unpaired images into tuned image-to-image models.",
     help_format="markdown",
+    suppress_keyboard_interrupt=False,
     default_parameter=Parameter(negative=()),
 )
 

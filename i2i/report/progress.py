@@ -10,7 +10,7 @@ from rich.text import Text
 from i2i.report.text import console, duration, say
 
 LOG_SECONDS = 20
-BAR = 20
+BAR = 10
 
 
 class Progress:

@@ -12,6 +12,7 @@ from i2i.report.text import (
     score_cells,
     searched_values,
     show_measurement,
+    show_rejected,
     show_table,
 )
 from i2i.settings import Settings
@@ -68,7 +69,9 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
                 records = sweep.records()
                 write_rows(sweep.location / RESULTS, result_rows(records, winners))
 
-    _summarise(sweep, records, winners, source / "test" if settings.data is None else None)
+    show_rejected(dataset.manifest.rejected)  # Again, since the first time may be hours ago.
+    if records:
+        _summarise(sweep, records, winners, source / "test" if settings.data is None else None)
     errors = [f"No {name.upper()} trial ended well." for name in tasks if name not in winners]
     errors += [f"{trial} crashed. The same command tries it again." for trial in search.crashes]
     return {

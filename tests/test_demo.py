@@ -53,7 +53,7 @@ def test_it_shows_progress_and_the_next_commands_work(finished):
     folder, _, printed = finished
     assert printed.index("Plan:") < printed.index("left in this stage") < printed.index("Trials,")
     for line in printed.split("Next:\n")[1].splitlines():
-        program, *arguments = shlex.split(line)
+        program, *arguments = shlex.split(line.strip().removeprefix("uv run "))
         run(PROGRAMS / program, *arguments, cwd=folder)
     assert len(list((folder / "translated").glob("*.png"))) == demo.COUNTS["test"]
 

@@ -1,5 +1,6 @@
 """The whole pipeline. Each part skips what storage already holds, so a rerun continues."""
 
+import os
 import shlex
 from typing import Any
 
@@ -115,6 +116,8 @@ def _summarise(
     if winners:
         name, card = next(iter(winners.items()))
         inputs = shlex.quote(str(demo_inputs / card.domains[0])) if demo_inputs else "YOUR_IMAGES"
+        # Under `uv run`, the shell that the user returns to has no `i2i` on its path.
+        program = "uv run i2i" if "UV_RUN_RECURSION_DEPTH" in os.environ else "i2i"
         say("Next:")
-        say(f"  i2i pull {shlex.quote(str(sweep.location))} --out models")
-        say(f"  i2i translate models/{name} {inputs} --out translated {target_flag(card)}")
+        say(f"  {program} pull {shlex.quote(str(sweep.location))} --out models")
+        say(f"  {program} translate models/{name} {inputs} --out translated {target_flag(card)}")

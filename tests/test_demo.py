@@ -90,9 +90,8 @@ def test_evaluate_repeats_the_published_scores(finished, capsys):
     result = call(capsys, "evaluate", sweep / "best/santa", *places)
     published = json.loads((sweep / "best/santa/model.json").read_text())["test"]
     assert result["protocol"] == published["protocol"]
-    assert result["modes"]["translated"] == pytest.approx(
-        published["modes"]["translated"], rel=1e-2
-    )
+    for score in ("fid", "kid", "kid_error", "structure"):
+        assert result[score] == pytest.approx(published["modes"]["translated"][score], rel=1e-2)
 
 
 def test_a_second_run_does_nothing_and_other_settings_are_refused(finished):

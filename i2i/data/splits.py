@@ -38,12 +38,6 @@ class Splits:
     def training_images(self, view: View) -> list[Images]:
         return [self.images("train", domain, view) for domain in self.domains]
 
-    def counts(self) -> dict[str, dict[str, int]]:
-        return {
-            domain: {role: len(part.rows) for role, part in parts.items()}
-            for domain, parts in self.parts.items()
-        }
-
 
 def _divide(dataset: Dataset, domain: str, fraction: float) -> dict[Role, Part]:
     def in_hash_order(split: str) -> tuple[list[tuple[str, str]], list[int]]:

@@ -17,14 +17,11 @@ import ray
 from i2i.config import ComputeSettings
 from i2i.errors import UserError
 from i2i.report.text import say
+from i2i.stages import is_embedded
 from i2i.storage import Location
 
 Result = TypeVar("Result")
 QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
-
-
-def is_embedded() -> bool:
-    return os.environ.get("RAY_ADDRESS", "") in ("", "local")
 
 
 class Cluster(ExitStack):

@@ -4,7 +4,8 @@ from i2i.errors import UserError
 from i2i.inference.card import ModelCard
 from i2i.metrics.scores import Measurement
 from i2i.settings import Settings
-from i2i.stages.cluster import Cluster, is_embedded, on_worker
+from i2i.stages import is_embedded
+from i2i.stages.cluster import Cluster, on_worker
 from i2i.stages.ingest import ingest, survey, training_counts
 from i2i.stages.jobs import Task
 from i2i.stages.plan import storage_root

@@ -42,11 +42,13 @@ class ComputeSettings(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes a GPU if there is one."""
     precision: Literal["auto", "bfloat16", "float32", "float64"] = "auto"
-    """Of the convolutions in training. `auto` is bfloat16 on a GPU that has it, else float32."""
+    """Of the convolutions. `auto` is bfloat16 on a GPU or CPU that has it, else float32."""
     compile: bool | None = None
-    """Compile the networks. By default on a GPU only."""
+    """Compile the networks. By default on a GPU only. Without a compiler they run eagerly."""
     cuda_graph: bool = True
     """Replay the whole step as one CUDA graph. Applies to one worker on a GPU."""
+    micro_batch: PositiveInt | None = None
+    """The most samples that a worker takes at once. By default as many as fit in memory."""
     gpus_per_worker: Annotated[float, Field(gt=0, le=1)] = 1
     """A fraction packs several trials on one GPU."""
     cpus_per_worker: PositiveInt | None = None

@@ -2,12 +2,13 @@
 
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -17,6 +18,8 @@ from i2i.errors import UserError
 
 # What object stores call the mark that changes with a file's content.
 VERSION_KEYS = ("ETag", "etag", "md5Hash", "LastModified", "mtime", "created")
+S3_OPTIONS = {"config_kwargs": {"max_pool_connections": 64}}  # Small reads go side by side.
+PARTIAL = ".partial"
 
 
 class StorageError(UserError):
@@ -41,9 +44,10 @@ class Location:
         uri = str(uri).removeprefix("file://")
         if "://" not in uri:
             return cls(LocalFileSystem(), os.path.abspath(Path(uri).expanduser()))  # noqa: PTH100
+        options = S3_OPTIONS if uri.startswith("s3://") else {}
         try:
             # Other processes write here too, so a remembered listing would be wrong.
-            fs, path = fsspec.url_to_fs(uri, use_listings_cache=False)
+            fs, path = fsspec.url_to_fs(uri, use_listings_cache=False, **options)
         except (ValueError, ImportError) as error:
             raise StorageError(f"Cannot open {uri}: {error}") from error
         return cls(fs, path.rstrip("/"))
@@ -68,16 +72,24 @@ class Location:
     def is_file(self) -> bool:
         return self._kind() == "file"
 
-    def read(self) -> bytes:
+    def read(self, start: int | None = None, end: int | None = None) -> bytes:
         with self._explained("read"):
-            return self.fs.cat_file(self.path)
-
-    def open(self) -> Any:
-        with self._explained("read"):
-            return self.fs.open(self.path, "rb")
+            return self.fs.cat_file(self.path, start=start, end=end)
 
     def write(self, data: bytes) -> None:
         self._put(data, overwrite=True)
+
+    @contextmanager
+    def filling(self) -> Iterator[Path]:
+        """A local file to fill, which then becomes this one. For what is too large to hold."""
+        with self._explained("write"):
+            if self.is_local:
+                with whole_file(Path(self.path)) as partial:
+                    yield partial
+                return
+            with tempfile.TemporaryDirectory(prefix="i2i-upload-") as folder:
+                yield Path(folder, "file")
+                self.fs.put_file(f"{folder}/file", self.path)
 
     def create(self, data: bytes) -> bool:
         """Writes only if nothing is there, and tells whether these bytes are what is there now."""
@@ -163,7 +175,7 @@ class Location:
 def whole_file(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
     """A file to fill, which takes the name `path` only once it is complete and on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
         yield partial
         with partial.open("rb") as file:

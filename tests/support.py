@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import signal
@@ -16,7 +17,7 @@ from i2i.cli import main
 from i2i.data import demo
 from i2i.data.cache import Images
 from i2i.data.layout import find_layout
-from i2i.data.shards import Dataset, Manifest, hash_files, write_shard
+from i2i.data.packing import pack
 from i2i.methods import METHODS
 from i2i.storage import Location
 from i2i.training.device import Execution
@@ -38,12 +39,8 @@ FEW_SAMPLES |= {"test_outputs": 2, "patch_grid": 2}
 
 def noise_images(view, counts=(5, 7, 6)):
     shape = (view.size, view.size, 3)
-    return [
-        Images(
-            np.random.RandomState(n).randint(256, size=(n, *shape), dtype=np.uint8), np.arange(n)
-        )
-        for n in counts
-    ]
+    arrays = (np.random.RandomState(n).randint(256, size=(n, *shape), dtype="u1") for n in counts)
+    return [Images(len(pixels), pixels.__getitem__) for pixels in arrays]
 
 
 def tiny_trainer(method, execution=EXACT, **settings):
@@ -51,8 +48,8 @@ def tiny_trainer(method, execution=EXACT, **settings):
 
 
 def take_steps(trainer, count):
-    for _ in range(count):
-        trainer.train(trainer.draw())
+    for batch in itertools.islice(trainer.batches(), count):
+        trainer.train(batch)
     return trainer.ledger.drain()
 
 
@@ -67,16 +64,9 @@ def draw_folders(root, counts):
 
 
 def shard_in_process(source):
-    """A data set for tests that need one but are not about ingest, and so need no Ray."""
-    folder, out = Location.of(source), Location.of(f"{source}-shards")
-    fingerprint = str(abs(hash(str(source))))
-    manifest = Manifest(name="test", fingerprint=fingerprint, counts={}, shards={}, rejected=[])
-    for (split, domain), files in find_layout(folder).groups.items():
-        paths, name = [file.path for file in files], f"{split}/{domain}.parquet"
-        assert not write_shard(folder, paths, hash_files(folder, paths), out / name)
-        manifest.counts.setdefault(split, {})[domain] = len(paths)
-        manifest.shards.setdefault(split, {})[domain] = [name]
-    return Dataset(out, manifest)
+    """A data set for tests that need one but are not about ingest."""
+    folder = Location.of(source)
+    return pack(folder, find_layout(folder), Location.of(f"{source}-shards"), itertools.starmap)
 
 
 def call(capsys, *arguments):

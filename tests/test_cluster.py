@@ -7,7 +7,6 @@ import secrets
 import subprocess
 import sys
 
-import pyarrow.parquet as pq
 import pytest
 import torch
 import yaml
@@ -19,6 +18,7 @@ from i2i.data.shards import Dataset
 from i2i.data.splits import Splits
 from i2i.methods import METHODS
 from i2i.stages.records import SweepFolder
+from i2i.stages.tables import read_rows
 from i2i.storage import Location
 from i2i.training.trainer import Trainer
 from tests.conftest import require
@@ -109,8 +109,7 @@ def test_ingest_from_s3(cluster, bucket, tmp_path):
     assert [file["path"] for file in first["rejected"]] == ["train/cat/cut.png"]
     assert "train/cat/cut.png: image file is truncated" in printed
     stored = Location.of(first["uri"])
-    with (stored / "train/dog [1]/part-00001.parquet").open() as shard:
-        row = pq.read_table(shard).to_pylist()[0]
+    row = read_rows(stored / "train/dog [1]/part-00001.parquet")[0]
     assert row["image"]["bytes"] == (local / row["image"]["path"]).read_bytes()
     assert (row["width"], row["height"], row["mode"]) == (64, 64, "RGB")
 

@@ -74,7 +74,7 @@ def test_files_decode_as_a_viewer_shows_them():
 def paths_by_role(root, domain):
     splits = Splits(shard_in_process(root), [domain], 0.1)
     return {
-        role: {splits.dataset.index(split, domain)[row][0] for row in rows}
+        role: {splits.dataset.index(split, domain).paths_and_hashes()[row][0] for row in rows}
         for role, (split, rows) in splits.parts[domain].items()
     }
 
@@ -113,11 +113,12 @@ def test_too_few_images(tmp_path):
 def test_the_cache_holds_each_image_in_its_row_and_is_filled_once(tmp_path):
     data = draw_folders(tmp_path / "data", {"a": 8, "b": 8})
     splits, view = Splits(shard_in_process(data), ["a"], 0.1), View(20, "bicubic")
-    index, first = splits.dataset.index("train", "a"), splits.images("test", "a", view)[:]
+    index = splits.dataset.index("train", "a").paths_and_hashes()
+    first = splits.select("test", "a", view).images()[:]
     for pixels, row in zip(first, splits.parts["a"]["test"].rows, strict=True):
         assert np.array_equal(pixels, view.pixels(Image.open(data / index[row][0])))
     splits.dataset.location.delete()
-    assert np.array_equal(splits.images("test", "a", view)[:], first)
+    assert np.array_equal(splits.select("test", "a", view).images()[:], first)
 
 
 def test_results_stored_inside_the_data_are_not_a_domain(tmp_path):

@@ -11,6 +11,7 @@ from i2i.cli import main
 from i2i.inference.model import Model
 from i2i.methods.base import Guide
 from i2i.storage import Location
+from i2i.training.device import Execution
 from tests.reference import SANTA, SRIT, authors_weights, images, normal
 from tests.support import CPU, call, draw_folders, refusal
 from tests.test_reference import santa_trainer, srit_trainer
@@ -40,7 +41,7 @@ def test_imported_models_are_the_authors_networks(models):
     x, z = images("x", (1, 3, 64, 64)), normal("z", (1, 16))
     exact = {"santa": santa_trainer(SANTA["small"]["layout"]), "srit": srit_trainer(SRIT["small"])}
     for method, trainer in exact.items():
-        model = Model.load(Location.of(models / method), CPU)
+        model = Model.load(Location.of(models / method), Execution(CPU))
         assert (model.card.method, model.card.size) == (method, 64)
         ours = model.translator(x.float(), Guide(1, latents=z.float()))
         theirs = trainer.average(x, Guide(1, latents=z)).float()

@@ -13,7 +13,7 @@ from tests.support import take_steps, tiny_trainer
 
 def test_santa_batch_is_the_mean_of_its_images():
     trainer = tiny_trainer("santa", batch_size=3)
-    method, batch = trainer.method, trainer.draw()
+    method, batch = trainer.method, next(trainer.batches())
 
     def terms(batch):
         fake, own = method.generate(batch)
@@ -43,7 +43,7 @@ def test_a_loss_can_be_switched_off(method, update, term):
 @pytest.mark.parametrize("form", ["paper", "none"])
 def test_other_forms_of_the_style_guided_loss(form):
     trainer = tiny_trainer("srit", stgd=form, rate=1e-300)
-    method, batch = trainer.method, trainer.draw()
+    method, batch = trainer.method, next(trainer.batches())
     x, r, t = batch["source"], batch["reference_a"], batch["target_domain"]
     real, ref = method.critic(x, batch["source_domain"]), method.critic(r, t)
     styles = {"latent": method.map(batch["z_a"], t), "reference": method.style_of(r, t)}
@@ -57,7 +57,7 @@ def test_other_forms_of_the_style_guided_loss(form):
 
 def test_r1_has_the_gradient_of_a_double_backward():
     trainer = tiny_trainer("srit")
-    critic, batch = trainer.method.critic, trainer.draw()
+    critic, batch = trainer.method.critic, next(trainer.batches())
     x, d, weights = batch["source"], batch["source_domain"], list(critic.parameters())
     for layer in critic.modules():
         if isinstance(layer, Conv) and layer.bias is not None:

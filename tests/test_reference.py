@@ -66,7 +66,8 @@ def santa_steps(execution):
     trainer, rows = santa_trainer(SANTA["small"]["layout"], execution), []
     for i, step in enumerate(SANTA["small"]["steps"]):
         batch = {name: images(f"{name}{i}", (1, 3, 64, 64)) for name in ("source", "target")}
-        batch["noise"] = normal(f"noise{i}", step["noise_shape"])
+        noise = normal(f"noise{i}", step["noise_shape"])
+        batch["source_noise"], batch["target_noise"] = noise.chunk(2)
         for name in ("centre", "half_width"):
             batch[name] = torch.tensor([step[name]], dtype=torch.float64)
         theirs = {f"generator/{k}": step[k] for k in ("gan", "rec", "idt", "kl", "path", "total")}

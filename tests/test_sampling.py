@@ -6,8 +6,9 @@ import torch
 from PIL import Image
 
 from i2i.data import demo
+from i2i.data.feed import Picks, Pool
 from i2i.data.images import View
-from i2i.data.sampling import Draw, Pool
+from i2i.data.sampling import Draw
 from i2i.data.tensors import to_pixels
 from tests.support import CPU, noise_images, tiny_trainer
 
@@ -17,14 +18,19 @@ def draw(step, places, seed=0):
     return Draw(seed, step, places, pool, CPU, torch.float64)
 
 
+def batch_of(method, draw):
+    picks = method.pick(draw)
+    return method.batch(draw, picks, picks.on_device(picks.read()))
+
+
 @pytest.mark.parametrize("name", ["santa", "srit"])
 def test_a_sample_depends_on_seed_step_and_place_alone(name):
     method = tiny_trainer(name, batch_size=4).method
-    whole, half = method.batch(draw(1, range(4))), method.batch(draw(1, range(2, 4)))
-    for key, tensor in whole.items():  # SANTA's noise is the sources' and then the targets'.
-        assert tensor.unflatten(0, (-1, 4))[:, 2:].flatten(0, 1).equal(half[key])
+    whole, half = batch_of(method, draw(1, range(4))), batch_of(method, draw(1, range(2, 4)))
+    for key, tensor in whole.items():
+        assert tensor[2:].equal(half[key])
     for other in (draw(0, range(4)), draw(1, range(4), seed=1)):
-        assert not method.batch(other)["source"].equal(whole["source"])
+        assert not batch_of(method, other)["source"].equal(whole["source"])
 
 
 def test_an_epoch_shows_every_source_once():
@@ -35,7 +41,7 @@ def test_an_epoch_shows_every_source_once():
 
 def test_domains_are_drawn_evenly_and_references_match_their_domain():
     method = tiny_trainer("srit", crop_probability=0, flip=False).method
-    batch = method.batch(draw(0, range(900)))
+    batch = batch_of(method, draw(0, range(900)))
     pairs = Counter(
         zip(batch["source_domain"].tolist(), batch["target_domain"].tolist(), strict=True)
     )
@@ -47,7 +53,7 @@ def test_domains_are_drawn_evenly_and_references_match_their_domain():
 
 
 def test_crops_are_windows_in_every_position_and_direction():
-    image = noise_images(View(6, "bicubic"))[0][0]
+    image = noise_images(View(6, "bicubic"))[0].read(0)
     crops = draw(0, range(300)).crop(torch.tensor(image).expand(300, -1, -1, -1), 4, flip=True)
     windows = [image[y : y + 4, x : x + 4] for y in range(3) for x in range(3)]
     expected = {window[:, ::way].tobytes() for window in windows for way in (1, -1)}
@@ -57,7 +63,7 @@ def test_crops_are_windows_in_every_position_and_direction():
 def test_santa_stops_cropping_halfway():
     method = tiny_trainer("santa", steps=4, flip=False).method
     whole = {row.tobytes() for row in noise_images(View(32, "bicubic"))[0][:]}
-    sources = [to_pixels(method.batch(draw(step, range(1)))["source"]) for step in range(4)]
+    sources = [to_pixels(batch_of(method, draw(step, range(1)))["source"]) for step in range(4)]
     assert [source.numpy().tobytes() in whole for source in sources] == [False, False, True, True]
 
 
@@ -76,6 +82,7 @@ def test_a_zoom_is_a_resized_crop(monkeypatch):
 
 def test_a_resident_pool_gives_the_same_images():
     pool = Pool(noise_images(View(8, "bicubic")), CPU)
-    streamed = pool.take([2, 0, 1], [5, 4, 0])
+    picks = Picks(pool, [2, 0, 1], [5, 4, 0])
+    streamed = picks.on_device(picks.read())
     pool.make_resident()
-    assert pool.take([2, 0, 1], [5, 4, 0]).equal(streamed)
+    assert picks.on_device(picks.read()).equal(streamed)

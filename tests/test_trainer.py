@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_map_only
 
 from i2i.errors import Diverged
 from i2i.methods import METHODS
-from tests.support import call, take_steps, tiny_trainer
+from tests.support import take_steps, tiny_trainer
 
 both_methods = pytest.mark.parametrize("method", list(METHODS))
 
@@ -18,7 +18,7 @@ def test_a_non_finite_batch_changes_no_weight_and_training_goes_on(method):
     trainer = tiny_trainer(method, average_decay=0)
     take_steps(trainer, 1)
     before = {name: tensor.clone() for name, tensor in trainer.state().items()}
-    batch = trainer.draw()
+    batch = next(trainer.batches())
     batch["source"][0, 0, 0, 0] = torch.nan
     trainer.train(batch)
     torch.testing.assert_close(trainer.state(), before, rtol=0, atol=0)
@@ -70,10 +70,10 @@ def test_a_step_is_fit_for_a_cuda_graph(method, other_trial):
     def record(step, **settings):
         trainer = tiny_trainer(method, **settings)
         take_steps(trainer, step)
-        batch = trainer.draw()
+        batch = next(trainer.batches())
         addresses = [tensor.data_ptr() for tensor in trainer.state().values()]
         with Recorder() as recorder:
-            trainer._step(batch)
+            trainer.take_step(batch)
         assert addresses == [tensor.data_ptr() for tensor in trainer.state().values()]
         return recorder.calls
 
@@ -92,7 +92,7 @@ def _work(rank, folder):
         trainer.check_workers_agree()
         torch.save((row, trainer.state()), folder / f"{method}-{rank}.pt")
 
-        batch = trainer.draw()
+        batch = next(trainer.batches())
         if rank == 1:
             batch["source"][:] = torch.nan
         trainer.train(batch)
@@ -118,12 +118,3 @@ def test_two_workers_give_the_update_of_one(two_workers, method):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert first[0] == pytest.approx(row, rel=1e-8)
     torch.testing.assert_close(first[1], alone.state(), rtol=1e-6, atol=1e-9)
-
-
-def test_bench_times_both_paths(capsys):
-    flags = ["--size=32", "--santa.width=4", "--srit.width=4", "--srit.max-width=8", "--seconds=0"]
-    result = call(
-        capsys, "bench", *flags, "--compute.precision", "float64", "--compute.device", "cpu"
-    )
-    assert [row["name"] for row in result["rows"]] == ["santa step", "srit step"]
-    assert all(0 < row["ms"] != row["plain_ms"] > 0 for row in result["rows"])

@@ -80,7 +80,7 @@ def test_a_fork_is_the_run_that_boosted_without_stopping(trial):
     fork = finished(trial("fork", "srit", stage=1, parent=parent.record, epsilon=1.5))
     straight = trial("straight", "srit", epsilon=1.5).trainer
     for _ in range(6):
-        straight.train(straight.draw())
+        straight.train(next(straight.batches()))
     torch.testing.assert_close(stored_state(fork), straight.state(), rtol=0, atol=0)
     assert (fork.record.parent, list(fork.record.validations)) == ("parent", [6])
 

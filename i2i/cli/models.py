@@ -11,6 +11,19 @@ Side = Annotated[int, Parameter(validator=validators.Number(gte=1, lte=4096))]
 Seed = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**32))]
 
 
+@app.command(sort_key=4)
+def status(sweep: str, /, *, as_json: Json = False) -> None:
+    """Show a sweep's trials, their progress and scores, and the best so far.
+
+    Args:
+        sweep: Folder or URI of the sweep, or of a storage root for all of its sweeps.
+    """
+    from i2i.stages.status import show_status
+    from i2i.storage import Location
+
+    finish(show_status(Location.of(sweep)), as_json)
+
+
 @app.command(name="pull", sort_key=4)
 def pull_command(
     sweep: str,
@@ -54,6 +67,7 @@ def translate(
     reference: str | None = None,
     seed: Seed = 0,
     scale: Literal["trained", "native"] = "trained",
+    precision: Literal["auto", "bfloat16", "float32"] = "auto",
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -68,25 +82,32 @@ def translate(
         reference: SRIT: an image of the target domain whose style to take.
         seed: SRIT: picks the style when there is no reference.
         scale: The network sees the image resized as in training, or with `native` as it is.
+        precision: Of the convolutions. `auto` is bfloat16 where the hardware has it.
     """
+    from i2i.config import ComputeSettings
     from i2i.data.images import UnreadableImage, decode
+    from i2i.inference.card import read_card
     from i2i.inference.model import Model
-    from i2i.inference.translate import translate_files
+    from i2i.inference.translate import output_names, translate_files
     from i2i.report.text import say, show_rejected
     from i2i.storage import Location
-    from i2i.training.device import choose_device
+    from i2i.training.device import Execution
 
     if theta is not None and not 0 <= theta <= 1:
         raise UserError(f"--theta must be from 0 to 1, not {theta}.")
     try:
-        style = decode(Location.of(reference).read()) if reference else None
+        picture = decode(Location.of(reference).read()) if reference else None
     except UnreadableImage as error:
         raise UserError(f"Cannot use {reference} as the reference: {error}") from error
-    loaded, folder = Model.load(Location.of(model), choose_device(device)), Location.of(out)
-    guide = loaded.guide(to, theta, style, seed)
-    written, rejected = translate_files(
-        loaded, guide, Location.of(source), folder, native=scale == "native"
-    )
+    card, native = read_card(Location.of(model)), scale == "native"
+    targets = output_names(Location.of(source), folder := Location.of(out))
+    compute = ComputeSettings(device=device, precision=precision)
+    # Native sizes vary, and each would be compiled anew.
+    execution = Execution.for_inference(compute, 0 if native else len(targets) * card.size**2)
+    loaded = Model.load(Location.of(model), execution)
+    style = loaded.style(to, theta, picture, seed)
+    rejected = translate_files(loaded, style, targets, native=native)
+    written = len(targets) - len(rejected)
     say(f"Wrote {written:,} image(s) to {folder}")
     show_rejected(rejected)
     result = {

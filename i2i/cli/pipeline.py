@@ -1,8 +1,8 @@
 """The commands that take settings."""
 
-from typing import Annotated, Any
+from typing import Annotated, Literal, get_args
 
-from cyclopts import Parameter
+from cyclopts import Parameter, validators
 
 from i2i.cli.app import Config, Flags, Json, Protocol, Storage, app, finish
 from i2i.errors import UserError
@@ -10,6 +10,8 @@ from i2i.errors import UserError
 Data = Annotated[str, Parameter(help="Folder or URI of the images.")]
 Name = Annotated[str | None, Parameter(help="By default made from the data and the settings.")]
 DryRun = Annotated[bool, Parameter(help="Print the plan and its cost, and stop.")]
+Work = Literal["step", "translation", "evaluation", "ingest"]
+BENCH_UNITS = {"ms": 1, "plain_ms": 1, "peak_gpu_bytes": 2**30, "gradient_bytes": 10**6}
 
 
 @app.command(sort_key=1)
@@ -128,15 +130,17 @@ def evaluate(
 def bench(
     *,
     method: str | None = None,
-    seconds: float = 5,
+    work: Annotated[tuple[Work, ...], Parameter(consume_multiple=True)] = get_args(Work),
+    seconds: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=3600))] = 5,
     config: Config = None,
     as_json: Json = False,
     **flags: Flags,
 ) -> None:
-    """Time a training step on this machine, beside the same step in eager float32.
+    """Time each kind of work on this machine, beside its plainest form.
 
     Args:
         method: santa or srit. By default both.
+        work: What to time.
         seconds: The least time for each measurement.
     """
     from i2i.report.text import say, show_table
@@ -144,22 +148,24 @@ def bench(
 
     settings = load_settings(config, flags | {"method": method})
 
-    from i2i.training.bench import time_step
+    from i2i.stages.bench import run_bench
+    from i2i.stages.evaluate import use_cores
     from i2i.training.device import Execution
 
-    tuned = Execution.choose(settings.compute)
-    plain = Execution(tuned.device)
-    rows: list[dict[str, Any]] = []
-    for name, section in settings.methods().items():
-        if tuned.device.type == "cpu" and "batch_size" not in section.model_fields_set:
-            section = section.with_values({"batch_size": 1})  # A full batch takes a CPU minutes.
-        say(f"Timing {name} on {tuned}")
-        ms = time_step(section, settings.size, tuned, seconds)
-        plain_ms = ms if tuned == plain else time_step(section, settings.size, plain, seconds)
-        shape = {"size": settings.size, "batch": section.batch_size}
-        rows.append({"name": f"{name} step", **shape, "ms": ms, "plain_ms": plain_ms})
+    use_cores(settings.compute)
+    say(f"On {(execution := Execution.choose(settings.compute))}")
+    rows = list(run_bench(settings, execution, work, seconds))
     show_table(
-        ("work", "size", "batch", "ms", "eager float32 ms"),
-        [[f"{v:.1f}" if isinstance(v, float) else v for v in row.values()] for row in rows],
+        ("work", "size", "images", "ms", "plain ms", "peak GPU GiB", "gradient MB"),
+        [
+            (
+                *(row[key] for key in ("name", "size", "images")),
+                *(
+                    f"{row[key] / unit:,.1f}" if row.get(key) else "-"
+                    for key, unit in BENCH_UNITS.items()
+                ),
+            )
+            for row in rows
+        ],
     )
-    finish({"execution": str(tuned), "rows": rows}, as_json)
+    finish({"execution": str(execution), "rows": rows}, as_json)

@@ -1,11 +1,11 @@
 """Reads loose image files, for the commands that need no ingest."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from PIL import Image
 
+from i2i.data.ahead import ahead, in_batches, threads_for
 from i2i.data.images import UnreadableImage, decode
 from i2i.data.shards import Rejected, printable
 from i2i.storage import Location, StorageError
@@ -27,10 +27,13 @@ def read_in_batches(
         except (UnreadableImage, FileNotFoundError, StorageError) as error:
             return Rejected(path=printable(str(file)), reason=printable(str(error)))
 
-    with ThreadPoolExecutor() as pool:
-        for first in range(0, len(files), batch_size):
-            chunk = files[first : first + batch_size]
-            results = dict(zip(chunk, pool.map(read, chunk), strict=True))
-            rejected += [result for result in results.values() if isinstance(result, Rejected)]
-            if batch := {f: r for f, r in results.items() if not isinstance(r, Rejected)}:
-                yield batch
+    def readable() -> Iterator[tuple[Location, Prepared]]:
+        # Images that go one at a time may be huge, so few of them are held.
+        threads = min(threads_for(files[0]), 2 * batch_size)
+        for file, result in zip(files, ahead(read, files, threads, 2 * batch_size), strict=True):
+            if isinstance(result, Rejected):
+                rejected.append(result)
+            else:
+                yield file, result
+
+    return map(dict, in_batches(readable(), batch_size))

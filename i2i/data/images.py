@@ -1,10 +1,12 @@
 """The one reader of image files."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 EXTENSIONS = frozenset(
     {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".avif", ".heic", ".gif", ".ppm"}
@@ -27,32 +29,55 @@ class View(NamedTuple):
         return np.asarray(image.resize((self.size, self.size), resample))
 
 
-def open_image(data: bytes) -> Image.Image:
-    """The upright image, fully decoded, in the file's own mode."""
-    try:
-        image = Image.open(io.BytesIO(data))
+class Description(NamedTuple):
+    """Of the upright image, in the file's own mode."""
+
+    width: int
+    height: int
+    mode: str
+
+
+def describe(data: bytes) -> Description:
+    """Refuses what `decode` would."""
+    with _opened(data) as image:
+        stored = image.size
+        # A JPEG is then decoded at an eighth of its size. That still reads all of its data.
+        image.draft(None, (1, 1))
+        size = stored if image.size != stored else None
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-    except UnidentifiedImageError:
-        raise UnreadableImage("not an image in a format that can be read") from None
-    except Exception as error:  # Each of Pillow's decoders has its own ways to fail.
-        raise UnreadableImage(str(error) or type(error).__name__) from error
-    if image.mode in ("I", "F"):
-        raise UnreadableImage("32-bit pixels have no set range: save them with 8 or 16 bits")
-    return image
+        width, height = size or image.size
+        # From 5 up, the orientations are quarter turns.
+        if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+            width, height = height, width
+    return Description(width, height, image.mode)
 
 
 def decode(data: bytes) -> Image.Image:
-    """The image in 8-bit RGB, with transparency laid over white."""
-    image = open_image(data)
+    """The upright image in 8-bit RGB, with transparency laid over white."""
+    with _opened(data) as image:
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255.
         image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def encode_png(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "PNG", compress_level=3)
     return buffer.getvalue()
+
+
+@contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
+    try:
+        image = Image.open(io.BytesIO(data))
+        yield image
+    except UnidentifiedImageError:
+        raise UnreadableImage("not an image in a format that can be read") from None
+    except Exception as error:  # Each of Pillow's decoders has its own ways to fail.
+        raise UnreadableImage(str(error) or type(error).__name__) from error
+    if image.mode in ("I", "F"):
+        raise UnreadableImage("32-bit pixels have no set range: save them with 8 or 16 bits")

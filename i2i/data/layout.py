@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 from i2i.data.images import EXTENSIONS
 from i2i.errors import UserError
@@ -11,6 +10,7 @@ from i2i.storage import File, Location
 
 SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 LETTERED = re.compile(r"(train|val|test)([A-Z])")
+HIDDEN = re.compile(r"(^|/)(\.|__MACOSX/)")
 LAYOUTS = (
     "These layouts work: trainA/ trainB/ with testA/ testB/; train/<domain>/ with val/<domain>/ "
     "or test/<domain>/; or one folder for each domain."
@@ -30,7 +30,7 @@ class Layout:
 
 def image_files(folder: Location) -> list[File]:
     """The images below a folder, without hidden files. Refuses a folder that has none."""
-    files = [file for file in folder.files() if _is_image(PurePosixPath(file.path))]
+    files = [file for file in folder.files() if _is_image(file.path)]
     if not files:
         if not folder.exists():
             raise UserError(f"{folder} does not exist.")
@@ -97,9 +97,8 @@ def _names_held_out(folder: str) -> bool:
     return bool(re.fullmatch(r"(val|valid|validation|test)([_ -]?[ab])?", folder, re.IGNORECASE))
 
 
-def _is_image(path: PurePosixPath) -> bool:
-    hidden = any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
-    return path.suffix.lower() in EXTENSIONS and not hidden
+def _is_image(path: str) -> bool:
+    return "." + path.rpartition(".")[2].lower() in EXTENSIONS and not HIDDEN.search(path)
 
 
 def _some(names: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ loader state to store, and the number of workers does not change what is drawn.
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,42 +15,9 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from i2i.data.cache import Images
+from i2i.data.feed import Pool
 from i2i.data.images import View
 from i2i.data.tensors import from_pixels, upload
-
-RESIDENT_SHARE = 0.2  # Of the GPU's free memory, for one view of the training images.
-UPLOAD_IMAGES = 512
-
-
-class Pool:
-    """One view of the training images of each domain, held on the GPU if there is room."""
-
-    def __init__(self, domains: Sequence[Images], device: torch.device) -> None:
-        self.domains = domains
-        self.device = device
-        self.counts = [len(images) for images in domains]
-        self.starts = np.cumsum([0, *self.counts])
-        shape = (sum(self.counts), *domains[0].shape)
-        self.resident: Tensor | None = None
-        if device.type == "cuda" and (
-            math.prod(shape) < RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
-        ):
-            self.make_resident()
-
-    def make_resident(self) -> None:
-        shape = (sum(self.counts), *self.domains[0].shape)
-        self.resident = torch.empty(shape, dtype=torch.uint8, device=self.device)
-        for start, images in zip(self.starts, self.domains, strict=False):
-            for first in range(0, len(images), UPLOAD_IMAGES):
-                part = torch.from_numpy(images[first : first + UPLOAD_IMAGES])
-                self.resident[start + first : start + first + len(part)] = part
-
-    def take(self, domains: Sequence[int], indices: Sequence[int]) -> Tensor:
-        if self.resident is not None:
-            return self.resident[upload(self.starts[list(domains)] + indices, self.device)]
-        pixels = [self.domains[d][index] for d, index in zip(domains, indices, strict=True)]
-        return upload(pixels, self.device)
 
 
 @dataclass(frozen=True)

@@ -1,31 +1,27 @@
-"""An ingested data set: Parquet shards of the original files, and a manifest written last."""
+"""An ingested data set: Parquet shards of the original files, an index, and a manifest."""
 
 import hashlib
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from i2i.data.images import UnreadableImage, open_image
 from i2i.errors import UserError
-from i2i.storage import File, Location, StorageError, Stored
+from i2i.storage import Location, Stored
 
 MANIFEST = "manifest.json"
-SHARD_FILES = 256
-SHARD_BYTES = 128 * 2**20
-SCHEMA = pa.schema(
+RUN_FILES = 16
+RUN_GAP = 2**19  # Reading this many unwanted bytes costs less than another request.
+INDEX_SCHEMA = pa.schema(
     {
-        "image": pa.struct({"bytes": pa.binary(), "path": pa.string()}),
-        "width": pa.int32(),
-        "height": pa.int32(),
-        "mode": pa.string(),
+        "shard": pa.string(),
+        "path": pa.string(),
         "sha256": pa.string(),
-    },
-    metadata={"huggingface": json.dumps({"info": {"features": {"image": {"_type": "Image"}}}})},
+        "start": pa.int64(),
+        "end": pa.int64(),
+    }
 )
 
 
@@ -42,6 +38,57 @@ class Manifest(Stored):
     rejected: list[Rejected]
 
 
+class Entry(NamedTuple):
+    """One row of the index. The file's bytes lie unchanged in its shard, from `start` to `end`."""
+
+    shard: str
+    path: str
+    sha256: str
+    start: int
+    end: int
+
+
+class Run(NamedTuple):
+    """Files that lie close together in one shard, and are read with one request."""
+
+    dataset: Location
+    entries: list[Entry]
+
+    def read(self) -> Iterator[bytes]:
+        shard, first = self.dataset / self.entries[0].shard, self.entries[0].start
+        span = shard.read(first, self.entries[-1].end)
+        for entry in self.entries:
+            data = span[entry.start - first : entry.end - first]
+            if hashlib.sha256(data).hexdigest() != entry.sha256:
+                raise UserError(f"{shard} is damaged. Delete {self.dataset} and ingest it again.")
+            yield data
+
+
+@dataclass(frozen=True)
+class Index:
+    """The images of one domain in one split, in the order of their shards."""
+
+    dataset: Location
+    table: pa.Table
+
+    def paths_and_hashes(self) -> list[tuple[str, str]]:
+        return list(zip(*self.table.select(["path", "sha256"]).to_pydict().values(), strict=True))
+
+    def runs(self, rising_rows: Iterable[int]) -> Iterator[Run]:
+        entries: list[Entry] = []
+        for row in rising_rows:
+            entry = Entry(*(column[row].as_py() for column in self.table.columns))
+            if entries and (
+                entry.shard != entries[-1].shard
+                or entry.start - entries[-1].end > RUN_GAP
+                or len(entries) == RUN_FILES
+            ):
+                yield Run(self.dataset, entries)
+                entries = []
+            entries.append(entry)
+        yield Run(self.dataset, entries)
+
+
 @dataclass(frozen=True)
 class Dataset:
     location: Location
@@ -51,65 +98,16 @@ class Dataset:
     def open(cls, location: Location) -> Self:
         return cls(location, Manifest.read(location / MANIFEST))
 
-    def index(self, split: str, domain: str) -> list[tuple[str, str]]:
-        """Each image's path and hash."""
-        rows: list[tuple[str, str]] = []
-        for shard in self.manifest.shards[split][domain]:
-            with (self.location / shard).open() as file:
-                table = pq.ParquetFile(file).read(["image.path", "sha256"]).flatten()
-            rows += zip(table["image.path"].to_pylist(), table["sha256"].to_pylist(), strict=True)
-        return rows
-
-    def files(self, split: str, domain: str) -> Iterator[list[bytes]]:
-        """The images' bytes, a shard at a time, in the order of `index`."""
-        for shard in self.manifest.shards[split][domain]:
-            table = pq.ParquetFile(pa.BufferReader((self.location / shard).read())).read()
-            yield table.flatten()["image.bytes"].to_pylist()
+    def index(self, split: str, domain: str) -> Index:
+        stored = _index_file(self.location, split, domain).read()
+        return Index(self.location, pa.ipc.open_file(stored).read_all().combine_chunks())
 
 
-def in_shards(files: Sequence[File]) -> Iterator[list[str]]:
-    paths: list[str] = []
-    size = 0
-    for file in files:
-        if paths and (len(paths) == SHARD_FILES or size + file.size > SHARD_BYTES):
-            yield paths
-            paths, size = [], 0
-        paths.append(file.path)
-        size += file.size
-    yield paths
-
-
-def hash_files(source: Location, paths: list[str]) -> list[str]:
-    return [hashlib.sha256(_read(source / path)[0]).hexdigest() for path in paths]
-
-
-def write_shard(
-    source: Location, paths: list[str], hashes: list[str], shard: Location
-) -> list[Rejected]:
-    rows, rejected = [], []
-    for path, sha256 in zip(paths, hashes, strict=True):
-        data, reason = _read(source / path)
-        if hashlib.sha256(data).hexdigest() != sha256:
-            raise UserError(f"{source / path} changed while it was ingested. Run this again.")
-        try:
-            image = open_image(data)
-        except UnreadableImage as error:
-            rejected.append(Rejected(path=printable(path), reason=reason or str(error)))
-            continue
-        rows.append(
-            {
-                "image": {"bytes": data, "path": printable(path)},
-                "width": image.width,
-                "height": image.height,
-                "mode": image.mode,
-                "sha256": sha256,
-            }
-        )
+def write_index(dataset: Location, split: str, domain: str, parts: list[pa.Table]) -> None:
     sink = pa.BufferOutputStream()
-    table = pa.Table.from_pylist(rows, SCHEMA)
-    pq.write_table(table, sink, use_dictionary=False, write_statistics=False)
-    shard.write(sink.getvalue().to_pybytes())
-    return rejected
+    with pa.ipc.new_file(sink, INDEX_SCHEMA) as writer:
+        writer.write_table(pa.concat_tables(parts))
+    _index_file(dataset, split, domain).write(sink.getvalue().to_pybytes())
 
 
 def printable(path: str) -> str:
@@ -117,11 +115,6 @@ def printable(path: str) -> str:
     return path.encode(errors="backslashreplace").decode()
 
 
-def _read(file: Location) -> tuple[bytes, str | None]:
-    try:
-        return file.read(), None
-    except (FileNotFoundError, StorageError) as error:
-        # A remote store's failure may pass, and must not be recorded as a fact about the image.
-        if not file.is_local:
-            raise
-        return b"", printable(str(error))
+def _index_file(dataset: Location, split: str, domain: str) -> Location:
+    # Apart from the shards, so that their folders can be given whole to any Parquet reader.
+    return dataset / "index" / split / f"{domain}.arrow"

@@ -2,12 +2,10 @@
 
 import hashlib
 from collections.abc import Sequence
-from pathlib import PurePosixPath
+from posixpath import dirname
 from typing import Literal, NamedTuple
 
-import numpy as np
-
-from i2i.data.cache import Images, cached_pixels
+from i2i.data.cache import Images, Selection
 from i2i.data.images import View
 from i2i.data.shards import Dataset
 from i2i.errors import UserError
@@ -31,17 +29,17 @@ class Splits:
         self.domains = list(domains)
         self.parts = {domain: _divide(dataset, domain, fraction) for domain in domains}
 
-    def images(self, role: Role, domain: str, view: View, limit: int | None = None) -> Images:
+    def select(self, role: Role, domain: str, view: View, limit: int | None = None) -> Selection:
         split, rows = self.parts[domain][role]
-        return Images(cached_pixels(self.dataset, split, domain, view), np.array(rows[:limit]))
+        return Selection(self.dataset, split, domain, rows[:limit], view)
 
     def training_images(self, view: View) -> list[Images]:
-        return [self.images("train", domain, view) for domain in self.domains]
+        return [self.select("train", domain, view).images() for domain in self.domains]
 
 
 def _divide(dataset: Dataset, domain: str, fraction: float) -> dict[Role, Part]:
     def in_hash_order(split: str) -> tuple[list[tuple[str, str]], list[int]]:
-        index = dataset.index(split, domain)
+        index = dataset.index(split, domain).paths_and_hashes()
         return index, sorted(range(len(index)), key=lambda row: index[row][1])
 
     counts = dataset.manifest.counts
@@ -74,9 +72,9 @@ def _carve(index: list[tuple[str, str]], rows: list[int], wanted: int) -> set[in
     copies: dict[str, set[int]] = {}
     for row in rows:
         path, sha256 = index[row]
-        folders.setdefault(str(PurePosixPath(path).parent), set()).add(row)
+        folders.setdefault(dirname(path), set()).add(row)
         copies.setdefault(sha256, set()).add(row)
-    all_folders = {PurePosixPath(path).parent for path, _ in index}
+    all_folders = {dirname(path) for path, _ in index}
     groups = folders if len(all_folders) >= ENOUGH_FOLDERS else copies
     carved: set[int] = set()
     for key in sorted(groups, key=lambda key: hashlib.sha256(key.encode()).digest()):

@@ -6,13 +6,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 
-def inference_batch(device: torch.device) -> int:
-    return 64 if device.type == "cuda" else 8
-
-
 def upload(values: ArrayLike, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
     """Copies to the device without waiting for the work that is queued there."""
-    tensor = torch.as_tensor(np.array(values), dtype=dtype)
+    tensor = torch.as_tensor(np.asarray(values), dtype=dtype)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 

@@ -57,15 +57,6 @@ def read_verified(model: Location, card: ModelCard, name: str) -> bytes:
     return data
 
 
-def write_model(model: Location, card: ModelCard, weights: dict[str, bytes]) -> ModelCard:
-    for name, data in weights.items():
-        (model / name).write(data)
-    checksums = {name: hashlib.sha256(data).hexdigest() for name, data in weights.items()}
-    card = card.model_copy(update={"checksums": checksums})
-    card.write(model / CARD)
-    return card
-
-
 def copy_model(source: Location, target: Location) -> ModelCard:
     """Copies a model folder. The weights are verified before anything is written."""
     card = read_card(source)

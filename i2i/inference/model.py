@@ -1,5 +1,6 @@
 """A model folder as a working translator."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
@@ -7,33 +8,53 @@ from typing import Self
 import numpy as np
 import torch
 from PIL import Image
-from safetensors.torch import load, save
+from safetensors.torch import load, save_file
 from torch import Tensor
 
 from i2i.data.tensors import from_pixels, to_pixels
 from i2i.errors import UserError
-from i2i.inference.card import WEIGHTS, ModelCard, read_card, read_verified
+from i2i.inference.card import CARD, WEIGHTS, ModelCard, read_card, read_verified
 from i2i.methods import METHODS
-from i2i.methods.base import Guide, Translator
+from i2i.methods.base import Guide, Tensors, Translator
 from i2i.storage import Location
+from i2i.training.device import Execution
+from i2i.training.memory import inference_batch
+from i2i.training.tuned import tune
 
 LEAST_INNER_SIDE = 4  # Reflection and instance norm need a few pixels at the narrowest layer.
 
 
-def serialise(tensors: Mapping[str, Tensor]) -> bytes:
-    layout = torch.contiguous_format
-    return save(
-        {k: v.detach().to("cpu", memory_format=layout, copy=True) for k, v in tensors.items()}
-    )
+def snapshot(tensors: Mapping[str, Tensor]) -> Tensors:
+    """A copy on the host, which training cannot change."""
+    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
+
+
+def write_tensors(file: Location, tensors: Mapping[str, Tensor]) -> str:
+    """Returns the file's SHA-256."""
+    with file.filling() as path:
+        # Through a file, because safetensors holds the interpreter's lock while it makes bytes.
+        save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, path)
+        with path.open("rb") as written:
+            return hashlib.file_digest(written, "sha256").hexdigest()
+
+
+def write_model(model: Location, card: ModelCard, weights: Mapping[str, Tensors]) -> ModelCard:
+    checksums = {name: write_tensors(model / name, tensors) for name, tensors in weights.items()}
+    card = card.model_copy(update={"checksums": checksums})
+    card.write(model / CARD)
+    return card
 
 
 def build_translator(card: ModelCard, weights: Mapping[str, Tensor]) -> Translator:
     if card.method not in METHODS:
         raise UserError(f"This i2i does not know the method {card.method!r}. Upgrade it.")
     settings = METHODS[card.method].model_validate(card.settings)
-    translator = settings.implementation().translator_class(settings, card.size, len(card.domains))
-    translator.load_state_dict(weights)
-    return translator.requires_grad_(False)
+    with torch.device("meta"):  # Random initial weights would take longer than loading does.
+        translator = settings.implementation().translator_class(
+            settings, card.size, len(card.domains)
+        )
+    translator.load_state_dict({name: w.float() for name, w in weights.items()}, assign=True)
+    return translator
 
 
 @dataclass(frozen=True)
@@ -43,19 +64,22 @@ class Model:
     device: torch.device
 
     @classmethod
-    def load(cls, location: Location, device: torch.device) -> Self:
+    def load(cls, location: Location, execution: Execution) -> Self:
         card = read_card(location)
         translator = build_translator(card, load(read_verified(location, card, WEIGHTS)))
-        translator.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return cls(card, translator, device)
+        return cls(card, tune(translator, execution), execution.device)
 
-    def guide(
+    @property
+    def batch_size(self) -> int:
+        return inference_batch(self.device, self.card.size)
+
+    def style(
         self,
         to: str | None = None,
         theta: float | None = None,
         reference: Image.Image | None = None,
         seed: int = 0,
-    ) -> Guide:
+    ) -> Tensor:
         """One destination and one style, for any number of images."""
         name, translator = self.card.method.upper(), self.translator
         targets = {self.card.domains[target]: target for _, target in sorted(translator.pairs)}
@@ -69,13 +93,14 @@ class Model:
         if reference is None:
             latents = np.random.RandomState(seed).standard_normal((1, translator.latent_size))
             latent = torch.from_numpy(latents).to(self.device, torch.float32)
-            return Guide(targets[to], 1.0 if theta is None else theta, latents=latent)
+            return translator.style(Guide(targets[to], 1.0 if theta is None else theta, latent))
         if "reference" not in translator.style_modes:
             raise UserError(f"A {name} model has no styles: leave out --reference.")
-        return Guide(targets[to], references=self._tensor(translator.view.pixels(reference)[None]))
+        references = self._tensor(translator.view.pixels(reference)[None])
+        return translator.style(Guide(targets[to], references=references))
 
     @torch.no_grad()
-    def translate(self, pixels: np.ndarray, guide: Guide) -> np.ndarray:
+    def translate(self, pixels: np.ndarray, style: Tensor) -> np.ndarray:
         """Pixels of any one size, which the network sees as they are."""
         _, height, width, _ = pixels.shape
         multiple = self.translator.side_multiple
@@ -83,8 +108,11 @@ class Model:
             max(-side % multiple, LEAST_INNER_SIDE * multiple - side) for side in (height, width)
         )
         padded = np.pad(pixels, ((0, 0), (0, below), (0, right), (0, 0)), mode="symmetric")
-        outputs = self.translator(self._tensor(padded), guide)
-        return to_pixels(outputs[:, :, :height, :width]).cpu().numpy()
+        outputs = [
+            to_pixels(self.translator.decode(self.translator.encode(images), style))
+            for images in self._tensor(padded).split(self.batch_size)
+        ]
+        return torch.cat(outputs)[:, :height, :width].cpu().numpy()
 
     def _tensor(self, pixels: np.ndarray) -> Tensor:
         return from_pixels(torch.tensor(pixels, device=self.device))

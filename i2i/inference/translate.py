@@ -2,46 +2,49 @@
 
 import os
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 import numpy as np
 from PIL import Image
+from torch import Tensor
 
+from i2i.data.ahead import ahead, threads_for
 from i2i.data.folders import read_in_batches
 from i2i.data.images import encode_png
 from i2i.data.layout import image_files
 from i2i.data.shards import Rejected
-from i2i.data.tensors import inference_batch
 from i2i.errors import UserError
 from i2i.inference.model import Model
-from i2i.methods.base import Guide
 from i2i.storage import Location
 
 
 def translate_files(
-    model: Model, guide: Guide, source: Location, out: Location, *, native: bool
-) -> tuple[int, list[Rejected]]:
-    """Returns how many images were written, and the files that could not be read."""
-    targets = _output_names(source, out)
+    model: Model, style: Tensor, targets: dict[Location, Location], *, native: bool
+) -> list[Rejected]:
+    """Reads, translates and writes side by side. Returns the files that could not be read."""
     rejected: list[Rejected] = []
+    together = 1 if native else model.batch_size
 
     def prepare(image: Image.Image) -> tuple[np.ndarray, tuple[int, int]]:
         return np.asarray(image) if native else model.translator.view.pixels(image), image.size
+
+    def translated() -> Iterator[tuple[Location, np.ndarray, tuple[int, int]]]:
+        for batch in read_in_batches(list(targets), prepare, together, rejected):
+            inputs, sizes = zip(*batch.values(), strict=True)
+            yield from zip(batch, model.translate(np.stack(inputs), style), sizes, strict=True)
 
     def write(file: Location, pixels: np.ndarray, size: tuple[int, int]) -> None:
         image = Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC)
         targets[file].write(encode_png(image))
 
-    together = 1 if native else inference_batch(model.device)
-    with ThreadPoolExecutor() as pool:
-        for batch in read_in_batches(list(targets), prepare, together, rejected):
-            inputs, sizes = zip(*batch.values(), strict=True)
-            list(pool.map(write, batch, model.translate(np.stack(inputs), guide), sizes))
-    return len(targets) - len(rejected), rejected
+    threads = min(threads_for(next(iter(targets.values()))), together)
+    for _ in ahead(lambda output: write(*output), translated(), threads, 2 * together):
+        pass
+    return rejected
 
 
-def _output_names(source: Location, out: Location) -> dict[Location, Location]:
+def output_names(source: Location, out: Location) -> dict[Location, Location]:
     if source.is_file():
         inputs = {source.name: source}
     else:

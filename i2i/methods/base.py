@@ -1,17 +1,19 @@
 """What a method gives to the training loop and to inference."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 from torch import Tensor, nn
 
+from i2i.data.feed import Picks
 from i2i.data.images import View
 from i2i.data.sampling import Draw
 
 Tensors = dict[str, Tensor]
+Result = TypeVar("Result")
 StyleMode = Literal["latent", "reference"]
 
 
@@ -39,7 +41,18 @@ class Translator(nn.Module, ABC):
         super().__init__()
 
     @abstractmethod
-    def forward(self, images: Tensor, guide: Guide) -> Tensor: ...
+    def encode(self, images: Tensor) -> Tensor:
+        """The part of a translation that is the same for every guide."""
+
+    @abstractmethod
+    def style(self, guide: Guide) -> Tensor:
+        """A row for each image, or one row for all."""
+
+    @abstractmethod
+    def decode(self, content: Tensor, style: Tensor) -> Tensor: ...
+
+    def forward(self, images: Tensor, guide: Guide) -> Tensor:
+        return self.decode(self.encode(images), self.style(guide))
 
 
 class Adam(NamedTuple):
@@ -48,16 +61,29 @@ class Adam(NamedTuple):
 
 
 class Updater(Protocol):
-    """The loop's side of a step."""
+    """The loop's side of a step.
+
+    It holds the batch, and calls the functions that it is given on one part of it after another.
+    A batch that fits in memory is one part.
+    """
 
     scalars: Tensors
     """This step's `Method.schedule`, on the device."""
 
-    def update(self, name: str, terms: Tensors, networks: Sequence[str]) -> None:
-        """One Adam step on the sum of the terms, each times the scalar of its name, if any."""
+    def update(
+        self,
+        name: str,
+        networks: Sequence[str],
+        terms: Callable[[Tensors], Tensors],
+        meanwhile: Callable[[Tensors], object] | None = None,
+    ) -> None:
+        """One Adam step on the sum of the terms, each times the scalar of its name, if any.
 
-    def batch_mean(self, mean: Tensor) -> Tensor:
-        """Turns a mean over this worker's samples into the mean over the whole batch."""
+        `meanwhile` runs while the gradients travel between workers. It must not use `networks`.
+        """
+
+    def batch_mean(self, mean: Callable[[Tensors], Tensor]) -> Tensor:
+        """A mean over every part of every worker's batch. It has no gradient."""
 
 
 class Imported(NamedTuple):
@@ -87,16 +113,37 @@ class Method(ABC):
         """Every number that may differ between steps or trials, with `rate/<network>` for Adam."""
 
     @abstractmethod
-    def batch(self, draw: Draw) -> Tensors: ...
+    def pick(self, draw: Draw) -> Picks:
+        """Called some steps early, so that the images can be read in time."""
 
     @abstractmethod
-    def step(self, batch: Tensors, loop: Updater) -> None:
+    def batch(self, draw: Draw, picks: Picks, pixels: Tensor) -> Tensors:
+        """Every tensor has a row for each sample."""
+
+    @abstractmethod
+    def step(self, loop: Updater) -> None:
         """Replayed as a CUDA graph: so fixed shapes, and no tensor's value is read on the host."""
 
     @staticmethod
     @abstractmethod
     def from_authors(checkpoint: Mapping[str, Any]) -> Imported | None:
         """Converts a checkpoint of the authors' program; None if it is not this method's."""
+
+
+def shared(function: Callable[[Tensors], Result]) -> Callable[[Tensors], Result]:
+    """Keeps the result for the latest part alone.
+
+    So updates share one pass over a whole batch, and a split batch holds one part's activations.
+    """
+    latest: list[tuple[Tensors, Result]] = []
+
+    def result_for(part: Tensors) -> Result:
+        if not latest or latest[0][0] is not part:
+            latest.clear()
+            latest.append((part, function(part)))
+        return latest[0][1]
+
+    return result_for
 
 
 @contextmanager

@@ -2,13 +2,43 @@
 
 import functools
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 RESAMPLES = 256
 BLOCK_ROWS = 1024
+FOLD_ROWS = 8192
+
+
+class Gaussian:
+    """The mean and covariance of features, in memory that does not grow with their number."""
+
+    def __init__(self, batches: Iterable[Tensor]) -> None:
+        # In the triangular factor of [1 | X], the first row is the mean, scaled, and the rest
+        # factors the covariance. More rows can be folded into it at any time.
+        self.count, rows = 0, []
+        for batch in batches:
+            self.count += len(batch)
+            rows.append(F.pad(batch.double(), [1, 0], value=1))
+            if sum(map(len, rows)) > FOLD_ROWS:
+                rows = [torch.linalg.qr(torch.cat(rows), mode="r").R]
+        triangle = torch.linalg.qr(torch.cat(rows), mode="r").R
+        self.mean = triangle[0, 1:] / triangle[0, 0]
+        self.factor = triangle[1:, 1:] / math.sqrt(self.count - 1)
+
+    def distance(self, other: "Gaussian") -> float:
+        """FID. Exact even with fewer images than features."""
+        a, b = sorted((self.factor, other.factor), key=len)
+        # The trace of the covariances' matrix root is the sum of these singular values. They are
+        # taken as roots of eigenvalues, which is several times quicker.
+        product = a @ b.T
+        root = torch.linalg.eigvalsh(product @ product.T).clamp(min=0).sqrt().sum()
+        shift = (self.mean - other.mean).square().sum()
+        return max((shift + a.square().sum() + b.square().sum() - 2 * root).item(), 0)
 
 
 class RealFeatures:
@@ -18,8 +48,8 @@ class RealFeatures:
         self.features = features.double()
 
     @functools.cached_property
-    def _factor(self) -> Tensor:
-        return _covariance_factor(self.features)
+    def _gaussian(self) -> Gaussian:
+        return Gaussian([self.features])
 
     @functools.cached_property
     def _within(self) -> Tensor:
@@ -29,12 +59,7 @@ class RealFeatures:
         return (torch.stack(sums).sum() - diagonal) / (count * (count - 1))
 
     def fid(self, fake: Tensor) -> float:
-        fake = fake.double()
-        a, b = self._factor, _covariance_factor(fake)
-        # The trace of the covariances' matrix root, exact even with fewer images than features.
-        root = torch.linalg.svdvals(a @ b.T).sum()
-        shift = (self.features.mean(dim=0) - fake.mean(dim=0)).square().sum()
-        return (shift + a.square().sum() + b.square().sum() - 2 * root).item()
+        return self._gaussian.distance(Gaussian([fake]))
 
     def kid(self, fake: Tensor, seed: int = 0) -> tuple[float, np.ndarray]:
         """KID of features laid out as (source, output, feature), and its bootstrap over sources.
@@ -43,23 +68,24 @@ class RealFeatures:
         """
         sources, outputs, _ = fake.shape
         fake = fake.double().flatten(0, 1)
-        among, across = [], []
-        for rows in fake.split(max(BLOCK_ROWS // outputs, 1) * outputs):
-            among.append(_kernel(rows, fake).view(-1, outputs, sources, outputs).mean(dim=(1, 3)))
-            across.append(_kernel(rows, self.features).view(len(rows) // outputs, -1).mean(dim=1))
-        between_sources = torch.cat(among).fill_diagonal_(0)
-
         # Continuous weights (the Bayesian bootstrap) never leave a resample with a single source.
         weights = np.random.RandomState(seed).dirichlet(np.ones(sources), RESAMPLES)
         w = torch.from_numpy(np.vstack([np.full(sources, 1 / sources), weights])).to(fake.device)
-        within = ((w @ between_sources) * w).sum(dim=1) / (1 - w.square().sum(dim=1))
+        among, across, block = torch.zeros_like(w), [], max(BLOCK_ROWS // outputs, 1)
+        for first in range(0, sources, block):
+            rows = fake[first * outputs : (first + block) * outputs]
+            between = _kernel(rows, fake).view(-1, outputs, sources, outputs).mean(dim=(1, 3))
+            between.diagonal(first).zero_()
+            among += w[:, first : first + block] @ between
+            across.append(_kernel(rows, self.features).view(len(between), -1).mean(dim=1))
+        within = (among * w).sum(dim=1) / (1 - w.square().sum(dim=1))
         values = (within + self._within - 2 * w @ torch.cat(across)).cpu().numpy()
         return float(values[0]), values[1:]
 
 
 def structure_distance(inputs: Tensor, outputs: Tensor) -> Tensor:
     """For each image, how far apart the self-similarities of its patches are."""
-    return (inputs @ inputs.mT - outputs @ outputs.mT).abs().mean(dim=(1, 2))
+    return (inputs @ inputs.mT - outputs @ outputs.mT).abs().mean(dim=(-2, -1))
 
 
 def diversity(outputs: Tensor) -> Tensor:
@@ -73,10 +99,4 @@ def diversity(outputs: Tensor) -> Tensor:
 
 
 def _kernel(a: Tensor, b: Tensor) -> Tensor:
-    return (a @ b.T / a.shape[1] + 1).pow(3)
-
-
-def _covariance_factor(features: Tensor) -> Tensor:
-    """A, with at most as many rows as features, such that AᵀA is the covariance."""
-    factor = (features - features.mean(dim=0)) / math.sqrt(len(features) - 1)
-    return torch.linalg.qr(factor, mode="r").R if len(factor) > factor.shape[1] else factor
+    return (a @ b.T).div_(a.shape[1]).add_(1).pow_(3)

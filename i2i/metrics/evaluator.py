@@ -1,8 +1,8 @@
 """Scores a translator on held-out images, on draws that are the same for every model."""
 
 import functools
-import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +11,11 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from i2i.config import EvaluationSettings
-from i2i.data.cache import CACHE_FORMAT, Images
+from i2i.data.ahead import in_batches
+from i2i.data.cache import Images
 from i2i.data.images import View
 from i2i.data.splits import Role, Splits
-from i2i.data.tensors import from_pixels, inference_batch, to_pixels
+from i2i.data.tensors import from_pixels, to_pixels, upload
 from i2i.errors import Diverged
 from i2i.methods.base import Guide, Translator
 from i2i.metrics.distances import RealFeatures, diversity, structure_distance
@@ -22,14 +23,23 @@ from i2i.metrics.features import Dino, Inception
 from i2i.metrics.scores import UNTRANSLATED, Measurement, Protocol, Scores, resize_rule
 from i2i.metrics.weights import INCEPTION
 from i2i.storage import Location
+from i2i.training.device import Execution
+from i2i.training.memory import inference_batch
 
 
-class Outputs(NamedTuple):
-    """Of one pair of domains. The first dimension of each is the source image."""
+@dataclass
+class Outputs:
+    """Of one pair of domains, batch by batch. Features are (source, output, feature)."""
 
-    features: Tensor
-    structure: Tensor | None = None
-    diversity: Tensor | None = None
+    features: list[Tensor] = field(default_factory=list)
+    structure: list[Tensor] = field(default_factory=list)
+    diversity: list[Tensor] = field(default_factory=list)
+
+
+class PairScores(NamedTuple):
+    values: dict[str, float]
+    kid_resamples: np.ndarray
+    outputs_per_source: int
 
 
 class Evaluator:
@@ -39,14 +49,16 @@ class Evaluator:
         size: int,
         settings: EvaluationSettings,
         store: Location,
-        device: torch.device,
+        execution: Execution,
     ) -> None:
         """Real images' features are kept in `store`, which belongs to the data set."""
         self.splits = splits
         self.view = View(size, "bilinear")
         self.settings = settings
         self.store = store
-        self.device = device
+        self.execution, self.device = execution, execution.device
+        self.batch = inference_batch(self.device, size)
+        self.held_out = functools.cache(self._held_out)
         self.real = functools.cache(self._real)
 
     @functools.cached_property
@@ -57,9 +69,9 @@ class Evaluator:
     def dino(self) -> Dino:
         return Dino(self.device, self.settings.patch_grid)
 
-    def held_out(self, role: Role, domain: int, view: View) -> Images:
+    def _held_out(self, role: Role, domain: int, view: View) -> Images:
         limit = self.settings.test_images if role == "test" else self.settings.validation_images
-        return self.splits.images(role, self.splits.domains[domain], view, limit)
+        return self.splits.select(role, self.splits.domains[domain], view, limit).images()
 
     def measure(self, translator: Translator, role: Role) -> Measurement:
         """A validation has one mode of style. A test has all, and the untranslated inputs too."""
@@ -67,16 +79,17 @@ class Evaluator:
         modes: Sequence[str] = translator.style_modes or ["translated"]
         count = self.settings.test_outputs if testing else self.settings.validation_outputs
         count = count if translator.style_modes else 1
-        scores = {
-            mode: self._score(
-                pairs, (self._translate(translator, role, p, mode, count) for p in pairs)
-            )
-            for mode in (modes if testing else modes[:1])
-        }
         sources = {source: self.held_out(role, source, self.view) for source, _ in pairs}
-        if testing:
-            plain = {s: Outputs(self._features(images)[:, None]) for s, images in sources.items()}
-            scores[UNTRANSLATED] = self._score(pairs, (plain[source] for source, _ in pairs))
+        plain = functools.cache(lambda source: self._features(sources[source])[:, None])
+        by_mode: dict[str, list[PairScores]] = {}
+        for pair in pairs:
+            outputs = self._translate(
+                translator, role, pair, modes if testing else modes[:1], count
+            )
+            if testing:
+                outputs[UNTRANSLATED] = Outputs([plain(pair[0])])
+            for mode, of_mode in outputs.items():
+                by_mode.setdefault(mode, []).append(self._score(pair, of_mode))
         protocol = Protocol(
             resize=resize_rule(self.view.size),
             real_split="train",
@@ -84,79 +97,93 @@ class Evaluator:
             source_split=role,
             source_images={names[source]: len(images) for source, images in sources.items()},
             patch_grid=self.settings.patch_grid,
+            precision=self.execution.precision_name,
         )
-        return Measurement(protocol=protocol, modes=scores)
+        return Measurement(protocol=protocol, modes={m: _mean(s) for m, s in by_mode.items()})
 
     def _real(self, domain: int) -> RealFeatures:
         name, limit = self.splits.domains[domain], self.settings.real_images
-        rows = self.splits.parts[name]["train"].rows[:limit]
-        key = repr((name, rows, tuple(self.view), INCEPTION.sha256, CACHE_FORMAT))
-        file = self.store / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.safetensors"
+        selection = self.splits.select("train", name, self.view, limit)
+        file = self.store / f"{selection.key}-{INCEPTION.sha256[:8]}.safetensors"
         if not file.exists():
-            features = self._features(self.splits.images("train", name, self.view, limit))
+            # Straight from the shards: these pixels are needed only once.
+            batches = map(np.stack, in_batches(selection.decoded(), self.batch))
+            features = torch.cat([self.inception(self._upload(pixels)) for pixels in batches])
             file.write(save({"features": features.cpu()}))
         return RealFeatures(load(file.read())["features"].to(self.device))
 
     def _features(self, images: Images) -> Tensor:
-        return torch.cat(
-            [self.inception(self._load(images, rows)) for rows in self._batches(images)]
+        return torch.cat([self.inception(pixels) for _, pixels in self._batches(images)])
+
+    def _batches(self, images: Images) -> Iterator[tuple[slice, Tensor]]:
+        for first in range(0, len(images), self.batch):
+            rows = slice(first, first + self.batch)
+            yield rows, self._upload(images[rows])
+
+    def _upload(self, pixels: np.ndarray) -> Tensor:
+        return upload(pixels, self.device)
+
+    def _styles(
+        self, translator: Translator, role: Role, pair: tuple[int, int], mode: str, count: int
+    ) -> Tensor:
+        """As (output, source, ...)."""
+        source, target = pair
+        sources, draws = len(self.held_out(role, source, self.view)), np.random.RandomState(pair)
+        latents = draws.standard_normal((count * sources, translator.latent_size))
+        if mode != "reference":
+            styles = translator.style(Guide(target, latents=upload(latents, self.device).float()))
+            return styles.expand(count * sources, *styles.shape[1:]).unflatten(0, (count, sources))
+        references = self._batches(self.held_out(role, target, translator.view))
+        styles = torch.cat(
+            [translator.style(Guide(target, references=from_pixels(r))) for _, r in references]
         )
-
-    def _batches(self, images: Images) -> Iterator[slice]:
-        step = inference_batch(self.device)
-        return (slice(first, first + step) for first in range(0, len(images), step))
-
-    def _load(self, images: Images, rows: slice | np.ndarray) -> Tensor:
-        return torch.from_numpy(images[rows]).to(self.device)
+        # A source's references all differ, as far as there are enough.
+        picks = draws.randint(len(styles), size=sources) + np.arange(count)[:, None]
+        return styles[upload(picks % len(styles), self.device)]
 
     @torch.no_grad()
     def _translate(
-        self, translator: Translator, role: Role, pair: tuple[int, int], mode: str, count: int
-    ) -> Outputs:
-        sources, references = (self.held_out(role, domain, translator.view) for domain in pair)
-        dtype = next(translator.parameters()).dtype
-        draws = np.random.RandomState(pair)
-        latents = draws.standard_normal((count, len(sources), translator.latent_size))
-        # A source's references all differ, as far as there are enough.
-        picks = draws.randint(len(references), size=len(sources)) + np.arange(count)[:, None]
+        self,
+        translator: Translator,
+        role: Role,
+        pair: tuple[int, int],
+        modes: Sequence[str],
+        count: int,
+    ) -> dict[str, Outputs]:
+        styles = {mode: self._styles(translator, role, pair, mode, count) for mode in modes}
+        outputs = {mode: Outputs() for mode in modes}
+        finite = []
+        for rows, inputs in self._batches(self.held_out(role, pair[0], translator.view)):
+            content, before = translator.encode(from_pixels(inputs)), self.dino(inputs)
+            for mode, own in outputs.items():
+                features, patches = [], []
+                for style in styles[mode][:, rows]:
+                    images = translator.decode(content, style.contiguous())
+                    finite.append(images.isfinite().all())
+                    pixels = to_pixels(images)
+                    features.append(self.inception(pixels))
+                    patches.append(self.dino(pixels))
+                own.features.append(torch.stack(features, dim=1))
+                after = torch.stack(patches, dim=1)
+                own.structure.append(structure_distance(before[:, None], after).flatten())
+                if count > 1:
+                    own.diversity.append(diversity(after))
+        if not torch.stack(finite).all():  # Only now, since reading it makes the host wait.
+            raise Diverged("the averaged networks give pixels that are not finite")
+        return outputs
 
-        def guide(output: int, rows: slice) -> Guide:
-            if mode == "reference":
-                chosen = self._load(references, picks[output, rows] % len(references))
-                return Guide(pair[1], references=from_pixels(chosen, dtype))
-            return Guide(
-                pair[1], latents=torch.from_numpy(latents[output, rows]).to(self.device, dtype)
-            )
+    def _score(self, pair: tuple[int, int], outputs: Outputs) -> PairScores:
+        real, features = self.real(pair[1]), torch.cat(outputs.features)
+        kid, resamples = real.kid(features, seed=pair[0])
+        extras = {"structure": outputs.structure, "diversity": outputs.diversity}
+        values = {"fid": real.fid(features.flatten(0, 1)), "kid": kid}
+        values |= {name: torch.cat(each).mean().item() for name, each in extras.items() if each}
+        return PairScores(values, resamples, features.shape[1])
 
-        features, structure, variety = [], [], []
-        for rows in self._batches(sources):
-            inputs = self._load(sources, rows)
-            images = [translator(from_pixels(inputs, dtype), guide(n, rows)) for n in range(count)]
-            if not torch.stack(images).isfinite().all():
-                raise Diverged("the averaged networks give pixels that are not finite")
-            outputs = [to_pixels(batch) for batch in images]
-            features.append(torch.stack([self.inception(pixels) for pixels in outputs], dim=1))
-            before, *after = (self.dino(pixels) for pixels in (inputs, *outputs))
-            structure += [structure_distance(before, patches) for patches in after]
-            if count > 1:
-                variety.append(diversity(torch.stack(after, dim=1)))
-        return Outputs(
-            torch.cat(features), torch.cat(structure), torch.cat(variety) if variety else None
-        )
 
-    def _score(self, pairs: list[tuple[int, int]], all_outputs: Iterable[Outputs]) -> Scores:
-        rows, resamples = [], []
-        for (source, target), outputs in zip(pairs, all_outputs, strict=True):
-            real = self.real(target)
-            kid, resampled = real.kid(outputs.features, seed=source)
-            resamples.append(resampled)
-            extras = {"structure": outputs.structure, "diversity": outputs.diversity}
-            rows.append(
-                {"fid": real.fid(outputs.features.flatten(0, 1)), "kid": kid}
-                | {name: each.mean().item() for name, each in extras.items() if each is not None}
-            )
-        return Scores(
-            **{name: np.mean([row[name] for row in rows]) for name in rows[0]},
-            kid_error=np.mean(resamples, axis=0).std(ddof=1),
-            outputs_per_source=outputs.features.shape[1],
-        )
+def _mean(pairs: list[PairScores]) -> Scores:
+    return Scores(
+        **{name: np.mean([pair.values[name] for pair in pairs]) for name in pairs[0].values},
+        kid_error=np.mean([pair.kid_resamples for pair in pairs], axis=0).std(ddof=1),
+        outputs_per_source=pairs[0].outputs_per_source,
+    )

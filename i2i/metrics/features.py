@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
-from torchvision.models import Inception3
+from torch.nn.utils import fuse_conv_bn_eval
+from torchvision.models.inception import BasicConv2d, Inception3
 from torchvision.transforms.functional import normalize
 
 from i2i.methods.authors import Rules, rename
@@ -35,14 +36,16 @@ class Inception:
         network.fc = nn.Identity()
         weights = rename(load_file(INCEPTION.fetch()), [(r"^(fc|AuxLogits)\.", None)])
         network.load_state_dict(weights, assign=True)
-        self.network = network.eval().to(device, memory_format=torch.channels_last)
+        for layer in network.eval().modules():
+            if isinstance(layer, BasicConv2d):
+                layer.conv, layer.bn = fuse_conv_bn_eval(layer.conv, layer.bn), nn.Identity()
+        self.network = network.to(device, memory_format=torch.channels_last)
         self.device = device
 
     @torch.no_grad()
     def __call__(self, pixels: Tensor) -> Tensor:
-        # Full float32, so that features from a GPU and from a CPU can be compared.
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            return self.network(_prepare(pixels.to(self.device), 299))
+        # A GPU's TF32 leaves FID as it is. bfloat16 would move it by more than half a percent.
+        return self.network(_prepare(pixels.to(self.device), 299))
 
 
 class Dino:
@@ -64,12 +67,16 @@ class Dino:
             network = timm.create_model("vit_small_patch14_dinov2", img_size=self.side)
         network.load_state_dict(weights, assign=True)
         self.network = network.eval().to(device)
+        self.half = device.type == "cuda"
         self.device = device
 
     @torch.no_grad()
     def __call__(self, pixels: Tensor) -> Tensor:
         images = _prepare(pixels.to(self.device), self.side)
-        return F.normalize(self.network.forward_features(images)[:, 1:], dim=2)  # type: ignore[operator]
+        # Not bfloat16, whose rounding is as large as the distance between two like pictures.
+        with torch.autocast(self.device.type, torch.float16, enabled=self.half):
+            tokens = self.network.forward_features(images)  # type: ignore[operator]
+        return F.normalize(tokens[:, 1:].float(), dim=2)
 
 
 def _prepare(pixels: Tensor, side: int) -> Tensor:

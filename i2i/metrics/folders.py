@@ -1,5 +1,8 @@
 """FID and KID between two folders of images."""
 
+import itertools
+import random
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,40 +11,47 @@ from i2i.data.folders import read_in_batches
 from i2i.data.images import View
 from i2i.data.layout import image_files
 from i2i.data.shards import Rejected, printable
-from i2i.data.tensors import inference_batch
 from i2i.errors import UserError
-from i2i.metrics.distances import RealFeatures
+from i2i.metrics.distances import Gaussian, RealFeatures
 from i2i.metrics.features import Inception
 from i2i.metrics.scores import Protocol, Scores, resize_rule
 from i2i.storage import Location
+from i2i.training.memory import inference_batch
+
+KID_IMAGES = 10_000  # Of each folder. KID compares every pair, so its time grows as the square.
 
 
 def score_folders(
     real: Location, fake: Location, size: int, device: torch.device
 ) -> tuple[Scores, Protocol, list[Rejected]]:
-    files = {
-        folder: [folder / file.path for file in image_files(folder)] for folder in (real, fake)
-    }
+    listings = {folder: image_files(folder) for folder in (real, fake)}
     inception, view = Inception(device), View(size, "bilinear")
     rejected: list[Rejected] = []
 
-    def features(folder: Location) -> Tensor:
-        batches = read_in_batches(files[folder], view.pixels, inference_batch(device), rejected)
-        parts = [inception(torch.from_numpy(np.stack(list(batch.values())))) for batch in batches]
-        if sum(map(len, parts)) < 2:
+    def features(folder: Location) -> tuple[Gaussian, Tensor]:
+        """The distribution of all images, and a fixed random sample of them."""
+        files = [folder / file.path for file in listings[folder]]
+        random.Random(0).shuffle(files)
+        read = read_in_batches(files, view.pixels, inference_batch(device, size), rejected)
+        batches = (inception(torch.from_numpy(np.stack(list(batch.values())))) for batch in read)
+        first, count = [], 0
+        while count < KID_IMAGES and (batch := next(batches, None)) is not None:
+            first.append(batch)
+            count += len(batch)
+        if count < 2:
             raise UserError(f"A score needs two readable images or more, and {folder} has fewer.")
-        return torch.cat(parts)
+        return Gaussian(itertools.chain(first, batches)), torch.cat(first)[:KID_IMAGES]
 
-    reference, outputs = RealFeatures(features(real)), features(fake)
-    kid, resamples = reference.kid(outputs[:, None])
+    (reference, real_sample), (outputs, fake_sample) = features(real), features(fake)
+    kid, resamples = RealFeatures(real_sample).kid(fake_sample[:, None])
     protocol = Protocol(
         resize=resize_rule(size),
         real_split=printable(str(real)),
-        real_images={"all": len(reference.features)},
+        real_images={"all": reference.count},
         source_split=printable(str(fake)),
-        source_images={"all": len(outputs)},
+        source_images={"all": outputs.count},
         patch_network=None,
         patch_weights_sha256=None,
     )
-    scores = Scores(fid=reference.fid(outputs), kid=kid, kid_error=resamples.std(ddof=1))
-    return scores, protocol, rejected
+    scores = Scores(fid=reference.distance(outputs), kid=kid, kid_error=resamples.std(ddof=1))
+    return scores, protocol, sorted(rejected, key=lambda file: file.path)

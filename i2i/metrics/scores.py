@@ -34,6 +34,8 @@ class Protocol(BaseModel):
     patch_network: str | None = DINO.repository
     patch_weights_sha256: str | None = DINO.sha256
     patch_grid: int | None = None
+    precision: str | None = None
+    """Of the translator's convolutions."""
 
 
 class Measurement(BaseModel):

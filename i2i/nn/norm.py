@@ -15,7 +15,8 @@ def widen(x: Tensor) -> Tensor:
 
 
 def instance_norm(x: Tensor) -> Tensor:
-    return _standardise(x).to(x.dtype)
+    ones = x.new_ones(x.shape[1], dtype=torch.promote_types(x.dtype, torch.float32))
+    return _normalise(x, ones, torch.zeros_like(ones))
 
 
 class AffineNorm(nn.Module):
@@ -27,7 +28,7 @@ class AffineNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(channels))
 
     def forward(self, x: Tensor) -> Tensor:
-        return _modulate(x, self.weight, self.bias)
+        return _normalise(x, self.weight, self.bias)
 
 
 class AdaIN(nn.Module):
@@ -39,18 +40,20 @@ class AdaIN(nn.Module):
 
     def forward(self, x: Tensor, code: Tensor) -> Tensor:
         gamma, beta = self.fc(code).chunk(2, dim=1)
-        return _modulate(x, 1 + gamma, beta)
+        return _normalise(x, 1 + gamma, beta)
 
 
-def _modulate(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-    y = torch.addcmul(shift[..., None, None], _standardise(x), scale[..., None, None])
-    return y.to(x.dtype)
-
-
-def _standardise(x: Tensor) -> Tensor:
-    x = widen(x)
-    if not fusing():
-        return F.group_norm(x, x.shape[1], eps=EPSILON)
-    # Plain means fuse with their neighbours and keep the channels-last layout.
-    variance, mean = torch.var_mean(x, dim=(2, 3), correction=0, keepdim=True)
-    return (x - mean) * torch.rsqrt(variance + EPSILON)
+def _normalise(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    """`scale` and `shift` have a row for each image, or are one row for all."""
+    if fusing():
+        # Plain means fuse with their neighbours and keep the channels-last layout.
+        wide = widen(x)
+        variance, mean = torch.var_mean(wide, dim=(2, 3), correction=0, keepdim=True)
+        standard = (wide - mean) * torch.rsqrt(variance + EPSILON)
+        return torch.addcmul(shift[..., None, None], standard, scale[..., None, None]).to(x.dtype)
+    # Batch norm of a single image is instance norm. Of torch's norms it alone is quick both ways
+    # on channels-last bfloat16, and stays accurate over millions of pixels.
+    if len(x) == 1:
+        return F.batch_norm(x, None, None, scale.flatten(), shift.flatten(), True, eps=EPSILON)
+    rows = (v.expand(len(x), -1) for v in (scale, shift))
+    return torch.cat(list(map(_normalise, x.split(1), *rows)))

@@ -33,17 +33,17 @@ def sample_grids(model: Model, held_out: Callable[[int], Images]) -> dict[str, b
     for source, target in pairs:
         to, inputs = names[target], held_out(source)[: max(ROWS // len(pairs), 1)]
         if translator.style_modes:
-            guides = {f"{to}, seed {n}": model.guide(to, seed=n) for n in range(STYLES)}
+            styles = {f"{to}, seed {n}": model.style(to, seed=n) for n in range(STYLES)}
         else:
-            guides = {f"theta {theta:g}": model.guide(to, theta) for theta in THETAS}
-        columns = {caption: model.translate(inputs, guide) for caption, guide in guides.items()}
+            styles = {f"theta {theta:g}": model.style(to, theta) for theta in THETAS}
+        columns = {caption: model.translate(inputs, style) for caption, style in styles.items()}
         columns = {names[source]: inputs} | columns
         samples += [[Cell(k, v[row]) for k, v in columns.items()] for row in range(len(inputs))]
         if "reference" in translator.style_modes:
             guided.append([Cell(names[source], inputs[0])])
             for reference in held_out(target)[:2]:
-                guide = model.guide(to, reference=Image.fromarray(reference))
-                output = model.translate(inputs[:1], guide)[0]
+                style = model.style(to, reference=Image.fromarray(reference))
+                output = model.translate(inputs[:1], style)[0]
                 guided[-1] += [Cell(f"reference: {to}", reference), Cell("in that style", output)]
     grids = {"samples.png": samples, "samples-reference.png": guided}
     return {name: encode_png(_draw(rows)) for name, rows in grids.items() if rows}

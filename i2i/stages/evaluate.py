@@ -9,14 +9,19 @@ from i2i.metrics.evaluator import Evaluator
 from i2i.metrics.scores import Measurement
 from i2i.report.grids import sample_grids
 from i2i.stages.jobs import Task
-from i2i.training.device import choose_device
+from i2i.training.device import Execution
 
 
-def make_evaluator(compute: ComputeSettings, task: Task) -> Evaluator:
+def use_cores(compute: ComputeSettings) -> None:
     if compute.cpus_per_worker:
         torch.set_num_threads(compute.cpus_per_worker)
-    device = choose_device(compute.device)
-    return Evaluator(task.splits, task.size, task.evaluation, task.features, device)
+
+
+def make_evaluator(compute: ComputeSettings, task: Task, outputs: int = 0) -> Evaluator:
+    """`outputs` is about how many images it will be asked to translate in one go."""
+    use_cores(compute)
+    execution = Execution.for_inference(compute, outputs * task.size**2)
+    return Evaluator(task.splits, task.size, task.evaluation, task.features, execution)
 
 
 def assess(evaluator: Evaluator, model: Model, role: Role) -> tuple[Measurement, dict[str, bytes]]:

@@ -1,26 +1,23 @@
 """Folders to Parquet shards, in parallel Ray tasks."""
 
-import hashlib
-import json
 import re
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import ray
 
+from i2i.data.ahead import ahead, threads_for
 from i2i.data.layout import Layout, find_layout
-from i2i.data.shards import (
-    MANIFEST,
-    Dataset,
-    Manifest,
-    Rejected,
-    hash_files,
-    in_shards,
-    printable,
-    write_shard,
-)
+from i2i.data.packing import digest, pack
+from i2i.data.shards import MANIFEST, Dataset
 from i2i.errors import UserError
 from i2i.report.text import say, show_rejected
 from i2i.stages.cluster import Cluster, gather, placement_for
 from i2i.storage import Location, Stored
+
+# Up to this much, the driver's threads have finished before Ray's workers would have started.
+SMALL_FILES = 10_000
+SMALL_BYTES = 2**29
 
 
 class Seen(Stored):
@@ -56,46 +53,28 @@ def ingest(source: Location, found: Dataset | Layout, root: Location, cluster: C
 def _store(source: Location, layout: Layout, root: Location, cluster: Cluster) -> Dataset:
     name = re.sub(r"[^\w.+-]+", "-", source.name).strip(".+-")[:60] or "data"
     home = root / "datasets" / name
-    listing = _digest([str(source), list(layout.groups.values()), layout.unplaced])
+    listing = digest([str(source), list(layout.groups.values()), layout.unplaced])
     seen = home / "listings" / f"{listing}.json"
     if seen.exists() and ((known := home / Seen.read(seen).fingerprint) / MANIFEST).exists():
         say(f"Already ingested: {known}")
         return Dataset.open(known)
 
     say(f"Ingesting {sum(map(len, layout.groups.values())):,} images from {source}")
-    cluster.connect()
-    shards = {
-        (split, printable(domain), number): paths
-        for (split, domain), files in layout.groups.items()
-        for number, paths in enumerate(in_shards(files))
-    }
-    placement = placement_for(source)
-    hasher = ray.remote(hash_files).options(**placement)
-    writer = ray.remote(write_shard).options(**placement)
-    # The shards' folder is named after their content, so the files are hashed first.
-    hashes = gather([hasher.remote(source, paths) for paths in shards.values()])
-    fingerprint = _digest([list(shards.values()), hashes])
-    location = home / fingerprint
-    if not (location / MANIFEST).exists():
-        names = [f"{split}/{domain}/part-{number:05d}.parquet" for split, domain, number in shards]
-        jobs = zip(shards.values(), hashes, names, strict=True)
-        rejects = gather([writer.remote(source, p, h, location / shard) for p, h, shard in jobs])
-        manifest = Manifest(name=name, fingerprint=fingerprint, counts={}, shards={}, rejected=[])
-        for ((split, domain, _), paths), shard, bad in zip(
-            shards.items(), names, rejects, strict=True
-        ):
-            counts = manifest.counts.setdefault(split, {})
-            counts[domain] = counts.get(domain, 0) + len(paths) - len(bad)
-            manifest.shards.setdefault(split, {}).setdefault(domain, []).append(shard)
-            manifest.rejected += bad
-        manifest.rejected += [
-            Rejected(path=printable(path), reason="not in a domain's folder")
-            for path in layout.unplaced
-        ]
-        manifest.write(location / MANIFEST)
-    Seen(fingerprint=fingerprint).write(seen)
-    return Dataset.open(location)
+    dataset = store_shards(source, layout, home, cluster)
+    Seen(fingerprint=dataset.manifest.fingerprint).write(seen)
+    return dataset
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+def store_shards(source: Location, layout: Layout, home: Location, cluster: Cluster) -> Dataset:
+    files = [file for group in layout.groups.values() for file in group]
+    small = len(files) <= SMALL_FILES and sum(file.size for file in files) <= SMALL_BYTES
+
+    def on_threads(function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> Iterable[Any]:
+        return ahead(lambda job: function(*job), jobs, threads_for(source))
+
+    def on_ray(function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> Iterable[Any]:
+        cluster.connect()
+        task = ray.remote(function).options(**placement_for(source))
+        return gather([task.remote(*job) for job in jobs])
+
+    return pack(source, layout, home, on_threads if small and source.is_local else on_ray)

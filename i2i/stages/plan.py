@@ -70,7 +70,7 @@ def find_sweep(root: Location, settings: Settings, data: Manifest) -> SweepFolde
 
 def store_config(sweep: SweepFolder, settings: Settings) -> None:
     text = yaml.safe_dump(settings.document(), sort_keys=False, allow_unicode=True)
-    (sweep.location / "config.yaml").write(text.encode())
+    sweep.config.write(text.encode())
 
 
 def _span(values: Range) -> str:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from i2i.inference.card import CARD, WEIGHTS, ModelCard, copy_model, read_card
-from i2i.metrics.scores import Measurement, Scores, choose
+from i2i.metrics.scores import Measurement, choose
 from i2i.report.model_card import model_readme
 from i2i.report.text import say
 from i2i.settings import Settings
@@ -17,10 +17,6 @@ RESULTS = "results.parquet"
 README = "README.md"
 
 
-def best_scores(record: TrialRecord) -> Scores | None:
-    return record.validations[record.best_step].main if record.best_step else None
-
-
 def publish(
     sweep: SweepFolder, method: str, settings: Settings, task: Task, cluster: Cluster
 ) -> ModelCard | None:
@@ -29,7 +25,7 @@ def publish(
     candidates = {
         name: scores
         for name, record in records.items()
-        if record.state in ("complete", "pruned") and (scores := best_scores(record))
+        if record.state in ("complete", "pruned") and (scores := record.best_scores)
     }
     if not candidates:
         return None

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from i2i.config import Value
-from i2i.metrics.scores import Measurement
+from i2i.metrics.scores import Measurement, Scores
 from i2i.storage import Location, Stored
 
 
@@ -31,9 +31,23 @@ class TrialRecord(Stored):
     error: str | None = None
     step: int = 0
     """Of the stored training state. 0 before there is one."""
+    first_step: int = 0
+    last_step: int = 0
     seconds: float = 0
+    gpus: float = 0
+    """Of all its workers together."""
     validations: dict[int, Measurement] = Field(default_factory=dict)
     best_step: int | None = None
+
+    @property
+    def best_scores(self) -> Scores | None:
+        return self.validations[self.best_step].main if self.best_step else None
+
+    @property
+    def seconds_left(self) -> float | None:
+        done = self.step - self.first_step
+        running = self.state == "running" and done > 0
+        return self.seconds * (self.last_step - self.step) / done if running else None
 
 
 @dataclass(frozen=True)
@@ -75,6 +89,14 @@ class SweepFolder:
     @property
     def identity(self) -> Location:
         return self.location / "identity.json"
+
+    @property
+    def config(self) -> Location:
+        return self.location / "config.yaml"
+
+    @property
+    def compiled(self) -> Location:
+        return self.location / "compiled"
 
     @property
     def journal(self) -> Location:

@@ -90,6 +90,7 @@ class StudySearcher(Searcher):
         self.queue = study.to_run(wanted)
         self.running: dict[str, tuple[int, TrialJob]] = {}
         self.stored: dict[str, int] = {}
+        self.executions: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its searcher for a restore that is never asked of it.
@@ -109,6 +110,9 @@ class StudySearcher(Searcher):
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         _, job = self.running[trial_id]
         if "step" in result:
+            if result["execution"] not in self.executions:
+                self.executions.add(result["execution"])
+                say(f"  {job.id} trains on {result['execution']}")
             self.progress.advance(job.id, job.share_done(result["step"]))
             if result["stored"] != self.stored.get(job.id):
                 self.stored[job.id] = result["stored"]
@@ -127,7 +131,7 @@ class StudySearcher(Searcher):
         elif record.state == "failed":
             say(f"  {job.id} failed: {record.error}")
         else:
-            kid = score_cells(record.validations[record.best_step or 0].main)[1]
+            kid = score_cells(record.best_scores)[1]
             say(f"  {job.id} {record.state} at step {record.step:,}: KID × 1000 is {kid}")
 
     def _catch_up(self, trial_id: str) -> TrialRecord | None:

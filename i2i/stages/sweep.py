@@ -19,11 +19,12 @@ from i2i.report.text import (
 from i2i.settings import Settings
 from i2i.stages import demo
 from i2i.stages.cluster import Cluster
+from i2i.stages.cost import show_cost
 from i2i.stages.ingest import ingest, survey, training_counts
 from i2i.stages.jobs import Task
 from i2i.stages.lease import lease
 from i2i.stages.plan import find_sweep, show_plan, storage_root, store_config
-from i2i.stages.publish import RESULTS, best_scores, publish, result_rows
+from i2i.stages.publish import RESULTS, publish, result_rows
 from i2i.stages.records import SweepFolder, TrialRecord
 from i2i.stages.search import Search
 from i2i.stages.tables import write_rows
@@ -39,9 +40,10 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
         source = Location.of(settings.data)
         found = survey(source, root)
         counts = training_counts(found)
-    plan = show_plan(settings.for_data(counts))
+    plan = show_plan(planned := settings.for_data(counts))
     if dry_run:
-        return {"plan": plan, "domains": counts, "settings": settings.for_data(counts).document()}
+        described = {"plan": plan, "domains": counts, "settings": planned.document()}
+        return described | show_cost(planned, plan)
 
     root.check_writable()
     fetch_all()
@@ -101,7 +103,7 @@ def _summarise(
                 searched_values(record.values) if record.values else "-",
                 record.state,
                 record.best_step or "-",
-                *score_cells(best_scores(record)),
+                *score_cells(record.best_scores),
             )
             for record in records
         ],

@@ -60,7 +60,4 @@ def train(job: TrialJob, halving: Halving, workers: int, allocation: Allocation)
 def _work(config: dict[str, Any]) -> None:
     from i2i.stages.trial import Trial  # Only workers import torch.
 
-    def report(step: int, stored: int) -> None:
-        ray.train.report({"step": step, "stored": stored})
-
-    Trial(config["job"], report, config["halving"]).run()
+    Trial(config["job"], ray.train.report, config["halving"]).run()

@@ -1,7 +1,9 @@
-"""Times a training step as a trial takes it: the batch is drawn and cropped, then trained on."""
+"""Times a training step as a trial takes it."""
 
 import statistics
 import time
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,32 +16,52 @@ from i2i.training.trainer import Trainer
 
 DOMAINS = 3
 IMAGES = 16
-LEAST_ROUNDS = 3
 
 
-def time_step(settings: MethodSettings, size: int, execution: Execution, seconds: float) -> float:
-    """The median milliseconds of a step, after compilation and capture."""
+class Timing(NamedTuple):
+    ms: float
+    peak_gpu_bytes: int | None = None
+    gradient_bytes: int | None = None
+    """What each worker would have averaged with the others."""
 
-    def noise(view: View) -> list[Images]:
-        shape = (IMAGES, view.size, view.size, 3)
-        pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
-        return [Images(pixels, np.arange(IMAGES))] * DOMAINS
 
-    trainer = Trainer(settings, size, DOMAINS, noise, execution)
+def noise(count: int, size: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(256, size=(count, size, size, 3), dtype=np.uint8)
+
+
+def median_ms(work: Callable[[], object], seconds: float) -> float:
+    """Over as many rounds as fill the seconds. The caller warms up."""
+    times: list[float] = []
+    while not times or sum(times) < seconds:
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return 1000 * statistics.median(times)
+
+
+def time_step(settings: MethodSettings, size: int, execution: Execution, seconds: float) -> Timing:
+    """With the reading and cropping of its batch, and after compilation and capture."""
+
+    def images(view: View) -> list[Images]:
+        return [Images(IMAGES, noise(IMAGES, view.size).__getitem__)] * DOMAINS
+
     on_gpu = execution.device.type == "cuda"
     steps = 10 if on_gpu else 1  # The host runs ahead of a GPU, as it does in a trial.
+    trainer = Trainer(settings, size, DOMAINS, images, execution)
+    batches = trainer.batches()
+    trainer.prepare(next(batches))
+    if on_gpu:  # Now, since autotuning tries workspaces that the step will not use.
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
 
-    def one_round() -> float:
-        start = time.perf_counter()
+    def one_round() -> None:
         for _ in range(steps):
-            trainer.train(trainer.draw())
+            trainer.train(next(batches))
         if on_gpu:
             torch.cuda.synchronize()
-        return (time.perf_counter() - start) / steps
 
-    one_round()
-    times: list[float] = []
-    while len(times) < LEAST_ROUNDS or sum(times) * steps < seconds:
-        times.append(one_round())
-    trainer.ledger.check(patience=LEAST_ROUNDS)  # A skipped update would be timed as a quick one.
-    return 1000 * statistics.median(times)
+    ms = median_ms(one_round, seconds) / steps
+    trainer.ledger.check(patience=1)  # A skipped update would be timed as a quick one.
+    sent = sum(o.gradient.nbytes * int(o.updates) for o in trainer.optimisers.values())
+    # Reserved, because a graph's replay allocates nothing: it works in memory that it has kept.
+    return Timing(ms, torch.cuda.max_memory_reserved() if on_gpu else None, sent // trainer.step)

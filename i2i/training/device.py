@@ -1,12 +1,16 @@
 """What `auto` means on this machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 
 from i2i.config import ComputeSettings
 from i2i.errors import UserError
+from i2i.training.compilation import can_compile
+
+# Compiling for inference takes up to a minute, and saves under a millisecond an image at 256².
+PIXELS_TO_REPAY_COMPILING = 40_000 * 256**2
 
 
 @dataclass(frozen=True)
@@ -15,27 +19,43 @@ class Execution:
     precision: torch.dtype = torch.float32
     compile: bool = False
     cuda_graph: bool = False
+    micro_batch: int | None = None
+    lacks_compiler: bool = False
 
     @classmethod
-    def choose(cls, settings: ComputeSettings) -> Self:
+    def choose(cls, settings: ComputeSettings, worth_compiling: bool = True) -> Self:
         device = choose_device(settings.device)
         on_gpu = device.type == "cuda"
         if settings.precision != "auto":
             precision = getattr(torch, settings.precision)
-        elif on_gpu and torch.cuda.is_bf16_supported(including_emulation=False):
-            precision = torch.bfloat16
         else:
-            precision = torch.float32
-        compiled = on_gpu if settings.compile is None else settings.compile
-        return cls(device, precision, compiled, on_gpu and settings.cuda_graph)
+            precision = torch.bfloat16 if _has_bfloat16(device) else torch.float32
+        wanted = on_gpu and worth_compiling if settings.compile is None else settings.compile
+        compiled = wanted and can_compile(device)
+        graphed = on_gpu and settings.cuda_graph
+        return cls(device, precision, compiled, graphed, settings.micro_batch, wanted != compiled)
+
+    @classmethod
+    def for_inference(cls, settings: ComputeSettings, pixels: float = 0) -> Self:
+        """For work that will make this many pixels in all."""
+        chosen = cls.choose(settings, worth_compiling=pixels >= PIXELS_TO_REPAY_COMPILING)
+        # A model's weights are float32, so nothing is gained above that.
+        precision = torch.float32 if chosen.precision == torch.float64 else chosen.precision
+        return replace(chosen, precision=precision, cuda_graph=False)
 
     def __str__(self) -> str:
         on_gpu = self.device.type == "cuda"
         hardware = (
-            torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
+            torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU thread(s)"
         )
-        form = ("compiled" if self.compile else "eager") + ", CUDA graph" * self.cuda_graph
-        return f"{hardware}, {str(self.precision).removeprefix('torch.')}, {form}"
+        form = (
+            "compiled" if self.compile else "eager" + " (no compiler works)" * self.lacks_compiler
+        )
+        return f"{hardware}, {self.precision_name}, {form}" + ", CUDA graph" * self.cuda_graph
+
+    @property
+    def precision_name(self) -> str:
+        return str(self.precision).removeprefix("torch.")
 
     @property
     def dtype(self) -> torch.dtype:
@@ -49,3 +69,10 @@ def choose_device(name: str = "auto") -> torch.device:
     if name == "cuda":
         raise UserError("torch finds no GPU here. Check the driver, or use --compute.device cpu.")
     return torch.device("cpu")
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -10,10 +10,9 @@ WARM_UP_STEPS = 3  # Compilation and cuDNN's autotuning cannot happen during cap
 
 
 class GraphedStep:
-    def __init__(self, step: Callable[[Tensors], None], batch: Tensors, state: Tensors) -> None:
-        """Captures `step`. The warm-up is not training, so `state` is put back as it was."""
+    def __init__(self, step: Callable[[Tensors], None], batch: Tensors) -> None:
+        """Captures `step`, after taking it a few times."""
         self.inputs = {name: tensor.clone() for name, tensor in batch.items()}
-        before = {name: tensor.clone() for name, tensor in state.items()}
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
@@ -24,8 +23,6 @@ class GraphedStep:
         # Ray's threads share this process, and what they do must not void the capture.
         with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
             step(self.inputs)
-        for name, tensor in state.items():
-            tensor.copy_(before[name])
 
     def __call__(self, batch: Tensors) -> None:
         for name, tensor in self.inputs.items():

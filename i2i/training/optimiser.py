@@ -1,19 +1,20 @@
 """Adam over one flat buffer for each network.
 
-With a network's weights side by side, averaging its gradient over workers, checking it, applying
-it and moving the weight average are one operation each.
+With a network's weights side by side, checking its gradient, applying it and moving the weight
+average are one operation each, and a bucket goes to the other workers without a copy.
 """
 
 import itertools
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from i2i.methods.base import Adam, Tensors
+from i2i.training.gradients import Bucket
 
 ALIGNMENT = 64  # Elements. Vectorised kernels want every weight to start on a boundary.
+BUCKET_BYTES = 2**23
 
 
 class FlatWeights:
@@ -42,13 +43,22 @@ class Optimiser(FlatWeights):
         super().__init__(network)
         self.settings = settings
         self.gradient = torch.zeros_like(self.flat)
-        self.gradient_views = list(self.views(self.gradient).values())
+        self.buckets = self._buckets()
         self.first_moment = torch.zeros_like(self.flat)
         self.second_moment = torch.zeros_like(self.flat)
         self.updates = torch.zeros((), dtype=torch.float32, device=self.flat.device)
 
-    def set_gradient(self, gradients: Sequence[Tensor]) -> None:
-        torch._foreach_copy_(self.gradient_views, list(gradients))
+    def _buckets(self) -> list[Bucket]:
+        parameters: list[Tensor] = list(self.parameters.values())
+        views = list(self.views(self.gradient).values())
+        stretch = BUCKET_BYTES // self.gradient.itemsize
+        buckets = []
+        for _, group in itertools.groupby(range(len(views)), lambda n: self.offsets[n] // stretch):
+            numbers = list(group)
+            first, end = numbers[0], numbers[-1] + 1
+            flat = self.gradient[self.offsets[first] : self.offsets[end]]
+            buckets.append(Bucket(parameters[first:end], views[first:end], flat))
+        return buckets
 
     def apply(self, rate: Tensor, skip: Tensor) -> None:
         """Where `skip` is 1, the kernel leaves the weights, the moments and the count alone."""

@@ -6,10 +6,12 @@ from torch import Tensor
 
 
 class Team:
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, *, alone: bool = False) -> None:
         self.device = device
-        self.size = dist.get_world_size() if dist.is_initialized() else 1
-        self.rank = dist.get_rank() if dist.is_initialized() else 0
+        joined = dist.is_initialized() and not alone
+        self.size = dist.get_world_size() if joined else 1
+        self.rank = dist.get_rank() if joined else 0
+        self.under_way: list[dist.Work] = []
 
     @property
     def leads(self) -> bool:
@@ -24,6 +26,14 @@ class Team:
             dist.all_reduce(tensor)
             tensor /= self.size
         return tensor
+
+    def start_sum(self, tensor: Tensor) -> None:
+        """In place and in the background. The tensor is not to be touched until `finish_sums`."""
+        self.under_way.append(dist.all_reduce(tensor, async_op=True))
+
+    def finish_sums(self) -> None:
+        while self.under_way:
+            self.under_way.pop(0).wait()
 
     def leaders(self, *flags: bool) -> list[bool]:
         """The leader's flags, for decisions that all must take together."""

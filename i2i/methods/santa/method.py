@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
+from i2i.data.feed import Picks
 from i2i.data.images import View
 from i2i.data.sampling import Draw
-from i2i.methods.base import Adam, Method, Tensors, Updater, frozen
+from i2i.methods.base import Adam, Method, Tensors, Updater, frozen, shared
 from i2i.methods.santa.authors import from_authors
 from i2i.methods.santa.networks import Critic, SantaTranslator
 from i2i.methods.santa.settings import SantaSettings
@@ -17,7 +18,7 @@ LEAST_SPAN = 0.1
 class Santa(Method):
     translator: SantaTranslator
     translator_class = SantaTranslator
-    compiled = ("generate", "critic_terms", "gan_term")
+    compiled = ("encode", "from_latent", "critic_terms", "gan_term")
     from_authors = staticmethod(from_authors)
 
     def __init__(self, settings: SantaSettings, size: int, domains: int) -> None:
@@ -25,21 +26,34 @@ class Santa(Method):
         self.translator = SantaTranslator(settings, size, domains)
         self.critic = Critic(settings.width)
         self.adam = Adam(settings.betas)
+        self.encode = self.translator.generator.encode
         self.has_path = settings.lambda_path > 0
         self.constant_steps = round(settings.steps * settings.constant_fraction)
 
-    def step(self, batch: Tensors, loop: Updater) -> None:
-        fake, terms = self.generate(batch)
-        loop.update("critic", self.critic_terms(fake.detach(), batch["target"]), ["critic"])
+    def step(self, loop: Updater) -> None:
+        generate = shared(self.generate)
+
+        def critic_terms(batch: Tensors) -> Tensors:
+            return self.critic_terms(generate(batch)[0].detach(), batch["target"])
+
+        def generator_terms(batch: Tensors) -> Tensors:
+            fake, terms = generate(batch)
+            return {"gan": self.gan_term(fake), **terms}
+
+        loop.update("critic", ["critic"], critic_terms)
         with frozen(self.critic):
-            loop.update("generator", {"gan": self.gan_term(fake), **terms}, ["generator"])
+            loop.update("generator", ["generator"], generator_terms)
 
     def generate(self, batch: Tensors) -> tuple[Tensor, Tensors]:
         """The translation of x, and the generator's terms that need no critic."""
+        # Compiled apart, so that the decoder's gradients can leave before the encoder's are ready.
+        return self.from_latent(self.encode(torch.cat([batch["source"], batch["target"]])), batch)
+
+    def from_latent(self, mu: Tensor, batch: Tensors) -> tuple[Tensor, Tensors]:
         generator = self.translator.generator
         x, y = batch["source"], batch["target"]
-        mu = generator.encode(torch.cat([x, y]))
-        z_x, z_y = (mu + batch["noise"]).to(mu.dtype).chunk(2)
+        noise = torch.cat([batch["source_noise"], batch["target_noise"]])
+        z_x, z_y = (mu + noise).to(mu.dtype).chunk(2)
 
         above = (batch["centre"] + batch["half_width"]).clamp(0, 1)
         below = (batch["centre"] - batch["half_width"]).clamp(0, 1)
@@ -87,20 +101,27 @@ class Santa(Method):
             "path": settings.lambda_path,
         }
 
-    def batch(self, draw: Draw) -> Tensors:
+    def pick(self, draw: Draw) -> Picks:
         settings, size = self.settings, self.translator.view.size
-        zoom = settings.crop_zoom if draw.step < self.constant_steps else 1
+        step = min(draw.step, settings.steps - 1)  # Reading ahead goes past the end.
+        zoom = settings.crop_zoom if step < self.constant_steps else 1
         pool = draw.pool(View(round(size * zoom), "bicubic"))
         sources = draw.in_epoch_order(pool.counts[0], settings.batch_size)
         targets = [int(stream.integers(pool.counts[1])) for stream in draw.streams]
+        return Picks(pool, [0] * len(sources) + [1] * len(targets), sources + targets)
+
+    def batch(self, draw: Draw, picks: Picks, pixels: Tensor) -> Tensors:
+        settings, size = self.settings, self.translator.view.size
         centre, half_width = draw.numbers(
             [(stream.uniform(0, 1), stream.uniform(0.05, 0.1)) for stream in draw.streams]
         ).T.contiguous()
+        source, target = (draw.crop(half, size, settings.flip) for half in pixels.chunk(2))
         latent = (size // 4, size // 4, 4 * settings.width)
         return {
-            "source": draw.crop(pool.take([0] * len(sources), sources), size, settings.flip),
-            "target": draw.crop(pool.take([1] * len(targets), targets), size, settings.flip),
-            "noise": torch.cat([draw.normal(latent), draw.normal(latent)]).permute(0, 3, 1, 2),
+            "source": source,
+            "target": target,
+            "source_noise": draw.normal(latent).permute(0, 3, 1, 2),
+            "target_noise": draw.normal(latent).permute(0, 3, 1, 2),
             "centre": centre,
             "half_width": half_width,
         }

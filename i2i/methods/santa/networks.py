@@ -95,9 +95,14 @@ class SantaTranslator(Translator):
         self.pairs = [(0, 1)]
         self.generator = Generator(settings.width)
 
-    def forward(self, images: Tensor, guide: Guide) -> Tensor:
-        theta = images.new_full((len(images),), guide.theta)
-        return self.generator.decode(self.generator.encode(images), theta)[0]
+    def encode(self, images: Tensor) -> Tensor:
+        return self.generator.encode(images)
+
+    def style(self, guide: Guide) -> Tensor:
+        return self.generator.codes.new_full((1,), guide.theta)
+
+    def decode(self, content: Tensor, style: Tensor) -> Tensor:
+        return self.generator.decode(content, style)[0]
 
 
 def _initialise(network: nn.Module) -> None:

@@ -1,10 +1,14 @@
 """SRIT's step. Sources x of domains d go to domains t, in styles from noise z or references r."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
+from i2i.data.feed import Picks
 from i2i.data.sampling import Draw
-from i2i.methods.base import Adam, Method, Tensors, Updater, frozen
+from i2i.methods.base import Adam, Method, Tensors, Updater, frozen, shared
 from i2i.methods.srit import losses
 from i2i.methods.srit.authors import from_authors
 from i2i.methods.srit.networks import LATENT_SIZE, SritTranslator, Trunk
@@ -33,36 +37,29 @@ class Srit(Method):
         self.logits_and_r1 = losses.logits_and_r1
         self.npmi = losses.npmi
 
-    def step(self, batch: Tensors, loop: Updater) -> None:
-        x, d, t = batch["source"], batch["source_domain"], batch["target_domain"]
-        r_a, r_b = batch["reference_a"], batch["reference_b"]
-
-        # G, M and E do not change before update 3, so these serve updates 1 to 3.
-        content = self.encode(x)
-        styles = self.map(torch.cat([batch["z_a"], batch["z_b"]]), torch.cat([t, t])).chunk(2)
-        fake = self.decode(content, styles[0])
-
-        terms = self.critic_terms(batch, fake.detach(), loop, from_reference=False)
-        loop.update("critic_latent", terms, ["critic"])
-
-        with torch.no_grad():
-            guided = self.decode(content.detach(), self.style_of(r_a, t))
-        terms = self.critic_terms(batch, guided, loop, from_reference=True)
-        loop.update("critic_reference", terms, ["critic"])
-
+    def step(self, loop: Updater) -> None:
+        # G, M and E do not change before update 3, so one translation serves updates 1 to 3.
+        latent = shared(lambda batch: Translation(self, batch, from_reference=False))
+        loop.update(
+            "critic_latent",
+            ["critic"],
+            lambda batch: self.critic_terms(
+                batch, latent(batch).fake.detach(), loop, from_reference=False
+            ),
+            meanwhile=lambda batch: latent(batch).guided,
+        )
+        loop.update(
+            "critic_reference",
+            ["critic"],
+            lambda batch: self.critic_terms(batch, latent(batch).guided, loop, from_reference=True),
+            meanwhile=lambda batch: latent(batch).terms,
+        )
         with frozen(self.critic):
-            terms = self.generator_terms(batch, content, styles, fake, self.style_of(x, d), loop)
-            loop.update("generator_latent", terms, ["generator", "mapping", "style_encoder"])
-
+            networks = ["generator", "mapping", "style_encoder"]
+            loop.update("generator_latent", networks, self.generator_terms(latent, loop))
         with frozen(self.critic, self.translator.style_encoder):
-            with torch.no_grad():
-                s_a, s_b, own = self.style_of(torch.cat([r_a, r_b, x]), torch.cat([t, t, d])).chunk(
-                    3
-                )
-            content = self.encode(x)
-            fake = self.decode(content, s_a)
-            terms = self.generator_terms(batch, content, (s_a, s_b), fake, own, loop)
-            loop.update("generator_reference", terms, ["generator"])
+            reference = shared(lambda batch: Translation(self, batch, from_reference=True))
+            loop.update("generator_reference", ["generator"], self.generator_terms(reference, loop))
 
     def critic_terms(
         self, batch: Tensors, fake_images: Tensor, loop: Updater, *, from_reference: bool
@@ -83,31 +80,23 @@ class Srit(Method):
         return losses.authors_stgd(real, ref, fake, loop.scalars["coupling"]) | penalty
 
     def generator_terms(
-        self,
-        batch: Tensors,
-        content: Tensor,
-        styles: tuple[Tensor, ...],
-        fake: Tensor,
-        own_style: Tensor,
-        loop: Updater,
-    ) -> Tensors:
-        settings, x, t = self.settings, batch["source"], batch["target_domain"]
-        s_a, s_b = styles
+        self, translate: Callable[[Tensors], "Translation"], loop: Updater
+    ) -> Callable[[Tensors], Tensors]:
         boosting, epsilon = loop.scalars["boosting"], loop.scalars["epsilon"]
-        terms = {"adv": losses.adversarial(self.judge(fake, t), boosting, epsilon)}
-        if settings.lambda_sty:
-            terms["sty"] = (self.style_of(fake, t) - s_a).abs().mean()
-        if settings.lambda_ds or settings.lambda_ms:
-            with torch.no_grad():
-                other = self.decode(content.detach(), s_b.detach())
-            terms["ds"] = (fake - other).abs().mean()
-        if settings.lambda_cyc:
-            terms["cyc"] = (self.decode(self.encode(fake), own_style) - x).abs().mean()
-        if settings.lambda_ms:
-            style_gap, ds = loop.batch_mean(torch.stack([(s_a - s_b).abs().mean(), terms["ds"]]))
-            terms["ms"] = style_gap / (ds + MS_GUARD)
-        if settings.lambda_npmi:
-            terms["npmi"] = self.npmi(s_a, s_b, settings.npmi == "softmax")
+        # `ms` is a ratio of two means over the whole batch, so those come first.
+        seeks_modes = self.settings.lambda_ms > 0
+        gaps = loop.batch_mean(lambda batch: translate(batch).gaps) if seeks_modes else None
+
+        def terms(batch: Tensors) -> Tensors:
+            translation = translate(batch)
+            logits = self.judge(translation.fake, batch["target_domain"])
+            terms = {"adv": losses.adversarial(logits, boosting, epsilon)} | translation.terms
+            if gaps is not None:
+                # The whole batch's value, with this part's share of the gradient.
+                style_gap, ds = gaps + (translation.gaps - translation.gaps.detach())
+                terms["ms"] = style_gap / (ds + MS_GUARD)
+            return terms
+
         return terms
 
     def schedule(self, step: int) -> dict[str, float]:
@@ -130,8 +119,8 @@ class Srit(Method):
             "npmi": settings.lambda_npmi,
         }
 
-    def batch(self, draw: Draw) -> Tensors:
-        settings, pool = self.settings, draw.pool(self.translator.view)
+    def pick(self, draw: Draw) -> Picks:
+        pool = draw.pool(self.translator.view)
         d, t, sources, r_a, r_b = [], [], [], [], []
         for stream in draw.streams:
             source, target = stream.integers(len(pool.counts), size=2)
@@ -141,16 +130,74 @@ class Srit(Method):
             sources.append(int(stream.integers(pool.counts[source])))
             r_a.append(first)
             r_b.append(second)
+        return Picks(pool, d + t + t, sources + r_a + r_b)
 
-        def images(domains: list[int], indices: list[int]) -> Tensor:
-            return draw.zoom(pool.take(domains, indices), settings.crop_probability, settings.flip)
-
+    def batch(self, draw: Draw, picks: Picks, pixels: Tensor) -> Tensors:
+        settings = self.settings
+        x, r_a, r_b = (
+            draw.zoom(third, settings.crop_probability, settings.flip) for third in pixels.chunk(3)
+        )
+        d, t, _ = draw.numbers(picks.domains).long().chunk(3)
         return {
-            "source": images(d, sources),
-            "reference_a": images(t, r_a),
-            "reference_b": images(t, r_b),
-            "source_domain": draw.numbers(d).long(),
-            "target_domain": draw.numbers(t).long(),
+            "source": x,
+            "reference_a": r_a,
+            "reference_b": r_b,
+            "source_domain": d,
+            "target_domain": t,
             "z_a": draw.numbers([stream.standard_normal(LATENT_SIZE) for stream in draw.streams]),
             "z_b": draw.numbers([stream.standard_normal(LATENT_SIZE) for stream in draw.streams]),
         }
+
+
+class Translation:
+    """Sources in two styles, with all that follows without the critic. Each is computed once."""
+
+    def __init__(self, srit: Srit, batch: Tensors, *, from_reference: bool) -> None:
+        self.srit, self.batch, self.from_reference = srit, batch, from_reference
+        self.x, self.d, self.t = batch["source"], batch["source_domain"], batch["target_domain"]
+        self.content = srit.encode(self.x)
+
+    @cached_property
+    def styles(self) -> tuple[Tensor, ...]:
+        """s_a and s_b. From references, the source's own style comes third, in the same pass."""
+        batch, t = self.batch, self.t
+        if not self.from_reference:
+            latents = torch.cat([batch["z_a"], batch["z_b"]])
+            return self.srit.map(latents, torch.cat([t, t])).chunk(2)
+        images = torch.cat([batch["reference_a"], batch["reference_b"], self.x])
+        with torch.no_grad():
+            return self.srit.style_of(images, torch.cat([t, t, self.d])).chunk(3)
+
+    @cached_property
+    def fake(self) -> Tensor:
+        return self.srit.decode(self.content, self.styles[0])
+
+    @cached_property
+    def guided(self) -> Tensor:
+        """G(x, E(r_a)), for the critic."""
+        with torch.no_grad():
+            style = self.srit.style_of(self.batch["reference_a"], self.t)
+            return self.srit.decode(self.content.detach(), style)
+
+    @cached_property
+    def gaps(self) -> Tensor:
+        """How far apart the two styles are, and their two pictures."""
+        s_a, s_b, *_ = self.styles
+        with torch.no_grad():
+            other = self.srit.decode(self.content.detach(), s_b.detach())
+        return torch.stack([(s_a - s_b).abs().mean(), (self.fake - other).abs().mean()])
+
+    @cached_property
+    def terms(self) -> Tensors:
+        srit, settings, terms = self.srit, self.srit.settings, {}
+        s_a, s_b, *_ = self.styles
+        if settings.lambda_sty:
+            terms["sty"] = (srit.style_of(self.fake, self.t) - s_a).abs().mean()
+        if settings.lambda_ds or settings.lambda_ms:
+            terms["ds"] = self.gaps[1]
+        if settings.lambda_cyc:
+            own = self.styles[2] if self.from_reference else srit.style_of(self.x, self.d)
+            terms["cyc"] = (srit.decode(srit.encode(self.fake), own) - self.x).abs().mean()
+        if settings.lambda_npmi:
+            terms["npmi"] = srit.npmi(s_a, s_b, settings.npmi == "softmax")
+        return terms

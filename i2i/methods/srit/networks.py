@@ -167,13 +167,17 @@ class SritTranslator(Translator):
         self.mapping = Mapping(settings.mapping_width, domains)
         self.style_encoder = Trunk(settings, size, domains, STYLE_SIZE)
 
-    def forward(self, images: Tensor, guide: Guide) -> Tensor:
-        if guide.references is not None:
-            network, inputs = self.style_encoder, guide.references
-        else:
-            network, inputs = self.mapping, guide.latents  # type: ignore[assignment]
-        style = network(inputs, torch.full((len(inputs),), guide.target, device=images.device))
-        return self.generator.decode(self.generator.encode(images), style)
+    def encode(self, images: Tensor) -> Tensor:
+        return self.generator.encode(images)
+
+    def style(self, guide: Guide) -> Tensor:
+        network: nn.Module = self.mapping if guide.references is None else self.style_encoder
+        inputs = guide.latents if guide.references is None else guide.references
+        assert inputs is not None
+        return network(inputs, torch.full((len(inputs),), guide.target, device=inputs.device))
+
+    def decode(self, content: Tensor, style: Tensor) -> Tensor:
+        return self.generator.decode(content, style)
 
 
 def _shortcut(inputs: int, outputs: int) -> nn.Module:

@@ -1,0 +1,73 @@
+"""Brings training images to the device before the step that needs them."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from i2i.data.ahead import REMOTE_THREADS, ahead
+from i2i.data.cache import Images
+from i2i.data.tensors import upload
+
+RESIDENT_SHARE = 0.2  # Of the GPU's free memory, for one view of the training images.
+UPLOAD_IMAGES = 256
+AHEAD_BYTES = 2**28
+
+
+class Pool:
+    """One view of the training images of each domain, held on the GPU if there is room."""
+
+    def __init__(self, domains: Sequence[Images], device: torch.device) -> None:
+        self.domains = domains
+        self.device = device
+        self.counts = [len(images) for images in domains]
+        self.starts = np.cumsum([0, *self.counts])
+        self.example = domains[0].read(0)
+        self.resident: Tensor | None = None
+        needed = sum(self.counts) * self.example.nbytes
+        if device.type == "cuda" and needed < RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+            self.make_resident()
+
+    def make_resident(self) -> None:
+        shape = (sum(self.counts), *self.example.shape)
+        self.resident = torch.empty(shape, dtype=torch.uint8, device=self.device)
+        for start, images in zip(self.starts, self.domains, strict=False):
+            for first in range(0, len(images), UPLOAD_IMAGES):
+                part = torch.from_numpy(images[first : first + UPLOAD_IMAGES])
+                self.resident[start + first : start + first + len(part)] = part
+
+
+class Picks(NamedTuple):
+    """The images that one step trains on."""
+
+    pool: Pool
+    domains: Sequence[int]
+    indices: Sequence[int]
+
+    def read(self) -> np.ndarray:
+        """The host's half of the work, which any thread may do: pixels, or rows on the GPU."""
+        if self.pool.resident is not None:
+            return self.pool.starts[list(self.domains)] + self.indices
+        picked = zip(self.domains, self.indices, strict=True)
+        return np.stack([self.pool.domains[domain].read(index) for domain, index in picked])
+
+    def on_device(self, read: np.ndarray) -> Tensor:
+        tensor = upload(read, self.pool.device)
+        return tensor if self.pool.resident is None else self.pool.resident[tensor]
+
+
+Plan = Callable[[int], tuple[Picks, Callable[[Tensor], dict[str, Tensor]]]]
+"""For a step, the images that it needs, and what makes them its batch."""
+
+
+def batches(plan: Plan, first_step: int) -> Iterator[dict[str, Tensor]]:
+    """Every batch is known beforehand, so the disk or the store is read well ahead of the step."""
+    picks, _ = plan(first_step)
+    room = AHEAD_BYTES // (2 * len(picks.indices) * picks.pool.example.nbytes)
+    threads = min(max(room, 1), REMOTE_THREADS)
+    plans = map(plan, itertools.count(first_step))
+    for (picks, finish), read in ahead(lambda each: (each, each[0].read()), plans, threads):
+        yield finish(picks.on_device(read))

@@ -1,0 +1,29 @@
+"""A translator made quick for inference, by the means that training uses."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from i2i.methods.base import Translator
+from i2i.nn.conv import set_precision
+from i2i.training.compilation import compiled
+from i2i.training.device import Execution
+from i2i.training.memory import inference_batch
+
+
+def tune(translator: Translator, execution: Execution) -> Translator:
+    """In place. A compiled translator is for images of the size that it was trained at."""
+    translator.to(execution.device, torch.float32, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    set_precision(translator, execution.precision)
+    if execution.compile:
+        full = inference_batch(execution.device, translator.view.size)
+        for name in ("encode", "decode"):
+            setattr(translator, name, _compiled_for(full, getattr(translator, name)))
+    return translator.requires_grad_(False)
+
+
+def _compiled_for(batch: int, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A last, shorter batch runs eagerly: it would never repay a compilation of its own."""
+    quick = compiled(function)
+    return lambda first, *rest: (quick if len(first) == batch else function)(first, *rest)

@@ -1,0 +1,69 @@
+"""The loop's side of a step: each update, over the parts of a batch and over the workers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from i2i.methods.base import Tensors
+from i2i.training.gradients import backward
+from i2i.training.ledger import Ledger
+from i2i.training.optimiser import Optimiser
+from i2i.training.team import Team
+
+
+@dataclass
+class PartwiseUpdater:
+    parts: Sequence[Tensors]
+    """This worker's share of the batch, in parts of one size."""
+    scalars: Tensors
+    optimisers: Mapping[str, Optimiser]
+    team: Team
+    ledger: Ledger
+
+    def update(
+        self,
+        name: str,
+        networks: Sequence[str],
+        terms: Callable[[Tensors], Tensors],
+        meanwhile: Callable[[Tensors], object] | None = None,
+    ) -> None:
+        optimisers = [self.optimisers[network] for network in networks]
+        # A backward pass finishes the last layers first.
+        buckets = [bucket for optimiser in optimisers for bucket in optimiser.buckets][::-1]
+        losses = []
+        for number, part in enumerate(self.parts, start=1):
+            each = terms(part)
+            weighted = torch.stack([term * self.scalars.get(key, 1) for key, term in each.items()])
+            total = weighted.sum()
+            sends = number == len(self.parts) and self.team.size > 1
+            backward(
+                total / (len(self.parts) * self.team.size),
+                buckets,
+                add=number > 1,
+                send=self.team.start_sum if sends else None,
+            )
+            # A term that overflows only once it is weighted is still the one to blame.
+            shown = torch.stack(list(each.values())).where(weighted.isfinite(), torch.nan)
+            losses.append(torch.cat([shown, total[None]]).detach())
+        if meanwhile:
+            meanwhile(self.parts[0])
+        self.team.finish_sums()
+
+        # All of these are averages over the workers, so they skip an update together. A norm
+        # overflows before a square does, which keeps Adam's second moment finite too.
+        norms = torch.stack([optimiser.gradient.norm() for optimiser in optimisers])
+        values = torch.cat([self._mean(losses), norms])
+        skip = ~values.isfinite().all()
+        held = skip.float().maximum(self.scalars["rehearsal"].float())
+        for network, optimiser in zip(networks, optimisers, strict=True):
+            optimiser.apply(self.scalars[f"rate/{network}"], held)
+        names = [*each, "total", *(f"gradient/{network}" for network in networks)]
+        self.ledger.add(name, names, values, skip)
+
+    def batch_mean(self, mean: Callable[[Tensors], Tensor]) -> Tensor:
+        return self._mean([mean(part).detach() for part in self.parts])
+
+    def _mean(self, of_parts: list[Tensor]) -> Tensor:
+        return self.team.average_(torch.stack(of_parts).mean(dim=0))

@@ -74,6 +74,9 @@ class Location:
 
     def read(self, start: int | None = None, end: int | None = None) -> bytes:
         with self._explained("read"):
+            if self.is_local and start is end is None:  # A third of the time, for a small file.
+                with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
+                    return file.readall()
             return self.fs.cat_file(self.path, start=start, end=end)
 
     def write(self, data: bytes) -> None:

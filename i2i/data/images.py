@@ -40,16 +40,14 @@ class Description(NamedTuple):
 def describe(data: bytes) -> Description:
     """Refuses what `decode` would."""
     with _opened(data) as image:
-        stored = image.size
-        # A JPEG is then decoded at an eighth of its size. That still reads all of its data.
-        image.draft(None, (1, 1))
-        size = stored if image.size != stored else None
+        (width, height), mode = image.size, image.mode
+        # A JPEG is then decoded in grey, at an eighth of its size. That still reads all its data.
+        image.draft("L", (1, 1))
         image.load()
-        width, height = size or image.size
         # From 5 up, the orientations are quarter turns.
         if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
             width, height = height, width
-    return Description(width, height, image.mode)
+    return Description(width, height, mode)
 
 
 def decode(data: bytes) -> Image.Image:

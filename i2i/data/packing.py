@@ -135,9 +135,9 @@ def _write_shard(
     return pa.Table.from_pylist(entries, INDEX_SCHEMA), rejected
 
 
-def _read_all(source: Location, paths: list[str]) -> Iterator[tuple[bytes, str | None]]:
+def _read_all(source: Location, paths: list[str]) -> list[tuple[bytes, str | None]]:
     files = (source / path for path in paths)
-    return map(_read, files) if source.is_local else ahead(_read, files, REMOTE_THREADS)
+    return list(map(_read, files)) if source.is_local else list(ahead(_read, files, REMOTE_THREADS))
 
 
 def _read(file: Location) -> tuple[bytes, str | None]:

@@ -66,6 +66,10 @@ class Location:
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
+    @property
+    def parent(self) -> Self:
+        return replace(self, path=self.path.rpartition("/")[0])
+
     def exists(self) -> bool:
         return self._kind() is not None
 
@@ -74,7 +78,9 @@ class Location:
 
     def read(self, start: int | None = None, end: int | None = None) -> bytes:
         with self._explained("read"):
-            if self.is_local and start is end is None:  # A third of the time, for a small file.
+            if (
+                self.is_local and not start and end is None
+            ):  # A third of the time, for a small file.
                 with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
                     return file.readall()
             return self.fs.cat_file(self.path, start=start, end=end)
@@ -104,6 +110,20 @@ class Location:
                 raise
             return self.read() == data
         return True
+
+    def move_to(self, target: "Location") -> None:
+        """Another process may be making the same move, with the same bytes."""
+        try:
+            with target._explained("write"):
+                if self.is_local:
+                    Path(target.path).parent.mkdir(parents=True, exist_ok=True)
+                    Path(self.path).replace(target.path)
+                else:
+                    self.fs.cp_file(self.path, target.path)
+                    self.fs.rm_file(self.path)
+        except StorageError:
+            if not target.exists():
+                raise
 
     def check_writable(self) -> None:
         probe = self / f".{uuid.uuid4().hex}.probe"

@@ -66,7 +66,8 @@ def draw_folders(root, counts):
 def shard_in_process(source):
     """A data set for tests that need one but are not about ingest."""
     folder = Location.of(source)
-    return pack(folder, find_layout(folder), Location.of(f"{source}-shards"), itertools.starmap)
+    listing = Location.of(f"{source}-shards/listings/any")
+    return pack(folder, find_layout(folder), listing, itertools.starmap)
 
 
 def call(capsys, *arguments):

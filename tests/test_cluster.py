@@ -153,7 +153,7 @@ def test_a_killed_sweep_continues_and_outlives_a_diverged_trial(cluster, bucket,
 
 def test_a_job_with_a_working_folder(cluster):
     printed = submit(cluster, "pipelines/sweep.py", "--dry-run", flags=["--working-dir", "."])
-    assert "this is the demo" in printed and "Plan:" in printed
+    assert "this is the demo" in printed and "Plan:" in printed and "Training costs" in printed
 
 
 def test_two_embedded_workers_train_as_one_and_stay_on_loopback(pretrained, tmp_path):

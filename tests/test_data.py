@@ -1,11 +1,12 @@
 import io
+import itertools
 import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from i2i.data.images import UnreadableImage, View, decode
+from i2i.data.images import UnreadableImage, View, decode, describe
 from i2i.data.layout import find_layout
 from i2i.data.splits import Splits
 from i2i.errors import UserError
@@ -67,8 +68,11 @@ def test_files_decode_as_a_viewer_shows_them():
     )
     (exif := Image.Exif())[0x0112] = 6
     assert decode(saved(Image.new("L", (4, 2)), "JPEG", exif=exif)).size == (2, 4)
-    with pytest.raises(UnreadableImage, match="truncated"):
-        decode(saved(Image.effect_noise((64, 64), 50), "JPEG")[:-500])
+    assert describe(saved(Image.new("RGB", (40, 16)), "JPEG", exif=exif)) == (16, 40, "RGB")
+    for read, progressive in itertools.product((decode, describe), (False, True)):
+        noise = Image.effect_noise((64, 64), 50).convert("RGB")
+        with pytest.raises(UnreadableImage, match="truncated"):
+            read(saved(noise, "JPEG", progressive=progressive)[:-500])
 
 
 def paths_by_role(root, domain):

@@ -49,6 +49,17 @@ def test_models_halve_the_true_error(finished, tmp_path, capsys, method, source,
     assert error(tmp_path) <= error(inputs) / 2
 
 
+@pytest.mark.parametrize("method", ["santa", "srit"])
+def test_bfloat16_is_within_a_grey_level_on_average(finished, tmp_path, capsys, method):
+    folder, sweep, _ = finished
+    outputs = []
+    for precision in ("bfloat16", "float32"):
+        flags = ["--to", "autumn", "--precision", precision, "--out", tmp_path]
+        call(capsys, "translate", sweep / "best" / method, folder / "runs/demo/test/summer", *flags)
+        outputs.append(np.stack([Image.open(file) for file in sorted(tmp_path.iterdir())]))
+    assert 0 < np.abs(outputs[0].astype(int) - outputs[1]).mean() < 1
+
+
 def test_it_shows_progress_and_the_next_commands_work(finished):
     folder, _, printed = finished
     assert printed.index("Plan:") < printed.index("left in this stage") < printed.index("Trials,")
@@ -105,6 +116,27 @@ def test_a_second_run_does_nothing_and_other_settings_are_refused(finished):
     message = refusal("sweep", "--storage", folder / "runs", "--name", sweep.name, "--srit.seed", 1)
     assert "srit.seed: 0 then, 1 now" in message
     assert weights() == before
+
+
+def test_status(finished, capsys):
+    folder, sweep, printed = finished
+    result = call(capsys, "status", sweep)
+    assert call(capsys, "status", folder / "runs") == {"sweeps": [result]}
+    assert result["published"] == ["santa", "srit"]
+    for method, trial in result["best"].items():
+        assert json.loads((sweep / "best" / method / "model.json").read_text())["trial"] == trial
+    first = result["trials"][0]
+    assert (first["id"], first["state"], first["step"]) == ("santa-0", "complete", 2500)
+    assert "is no sweep" in refusal("status", folder)
+    assert " trains on " in printed
+
+
+def test_the_quick_commands_import_neither_torch_nor_ray(finished, tmp_path):
+    _, sweep, _ = finished
+    for arguments in (["--help"], ["status", sweep], ["pull", sweep, "--out", tmp_path]):
+        imports = run(sys.executable, "-X", "importtime", PROGRAMS / "i2i", *arguments).stderr
+        names = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+        assert "i2i.cli" in names and not names & {"torch", "ray", "optuna"}
 
 
 def test_pull(finished, tmp_path, capsys):

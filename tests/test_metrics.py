@@ -8,12 +8,20 @@ from safetensors.torch import load_file
 from torchvision import transforms
 from torchvision.models import inception_v3
 
+from i2i.config import EvaluationSettings
 from i2i.data import demo
-from i2i.metrics.distances import RealFeatures, diversity, structure_distance
+from i2i.data.splits import Splits
+from i2i.data.tensors import from_pixels, to_pixels
+from i2i.methods.base import Guide
+from i2i.metrics.distances import Gaussian, RealFeatures, diversity, structure_distance
+from i2i.metrics.evaluator import Evaluator
 from i2i.metrics.features import Dino
 from i2i.metrics.scores import Scores, choose
 from i2i.metrics.weights import INCEPTION
-from tests.support import CPU, call, draw_folders
+from i2i.storage import Location
+from i2i.training.device import Execution
+from i2i.training.tuned import tune
+from tests.support import CPU, FEW_SAMPLES, SIZE, call, draw_folders, shard_in_process, tiny_trainer
 
 
 def textbook_fid(a, b):
@@ -33,10 +41,13 @@ def textbook_kid(a, b):
 @pytest.mark.parametrize("features", [5, 60])
 def test_fid_and_kid_follow_their_definitions(features, monkeypatch):
     monkeypatch.setattr("i2i.metrics.distances.BLOCK_ROWS", 7)
+    monkeypatch.setattr("i2i.metrics.distances.FOLD_ROWS", 7)
     random = np.random.RandomState(0)
     a, b = random.randn(30, features), 1 + 2 * random.randn(20, features)
     real, fake = RealFeatures(torch.tensor(a)), torch.tensor(b)
     assert real.fid(fake) == pytest.approx(textbook_fid(a, b), rel=1e-6)
+    streamed = Gaussian(torch.tensor(a).split(4)).distance(Gaussian(fake.split(3)))
+    assert streamed == pytest.approx(textbook_fid(a, b), rel=1e-6)
     # Repeating a source's output adds no evidence, and must change nothing.
     for outputs in (1, 3):
         kid, _ = real.kid(fake[:, None].expand(-1, outputs, -1))
@@ -75,7 +86,7 @@ def test_a_tie_in_realism_goes_to_structure_or_diversity():
 
 
 @pytest.mark.slow
-def test_score_follows_the_stargan_protocol(pretrained, tmp_path, capsys):
+def test_score_follows_the_stargan_protocol(pretrained, tmp_path, capsys, monkeypatch):
     draw_folders(tmp_path, {"real": 6, "fake": 5})
     network = inception_v3(aux_logits=False, init_weights=False).eval()
     network.load_state_dict(load_file(INCEPTION.fetch()), strict=False)
@@ -101,6 +112,12 @@ def test_score_follows_the_stargan_protocol(pretrained, tmp_path, capsys):
     assert result["kid"] == pytest.approx(textbook_kid(real, fake), rel=1e-3)
     assert [file["path"] for file in result["rejected"]] == [str(tmp_path / "fake/broken.png")]
 
+    monkeypatch.setattr("i2i.metrics.folders.KID_IMAGES", 3)
+    sampled = call(capsys, "score", tmp_path / "real", tmp_path / "fake", "--size", 256)
+    assert sampled["fid"] == pytest.approx(result["fid"])
+    subsets = itertools.product(itertools.combinations(real, 3), itertools.combinations(fake, 3))
+    assert any(sampled["kid"] == pytest.approx(textbook_kid(*s), rel=1e-3) for s in subsets)
+
 
 @pytest.mark.slow
 def test_structure_sees_the_scene_and_not_its_colours(pretrained):
@@ -113,3 +130,50 @@ def test_structure_sees_the_scene_and_not_its_colours(pretrained):
         structure_distance(summer, other) for other in (autumn, summer.roll(1, 0))
     )
     assert recoloured.max() < redrawn.min()
+
+
+@pytest.mark.slow
+def test_a_gpus_half_precision_keeps_small_distances(pretrained):
+    dino = Dino(CPU, 4)
+    pixels = torch.tensor(np.asarray(demo.paint(demo.scene("any", "any", 0), "summer")))[None]
+    distances = []
+    for dino.half in (False, True):
+        before, after = dino(pixels), dino((0.9 * pixels).byte())
+        pair = torch.stack([before, after], dim=1)
+        distances.append([structure_distance(before, after).item(), diversity(pair).item()])
+    assert distances[1] == pytest.approx(distances[0], rel=0.01)
+
+
+@pytest.mark.slow
+def test_shared_work_gives_the_scores_of_one_translation_at_a_time(pretrained, tmp_path):
+    counts = {"trainA": 6, "trainB": 6, "testA": 3, "testB": 4}
+    splits = Splits(shard_in_process(draw_folders(tmp_path / "data", counts)), ["A", "B"], 0.1)
+    settings = EvaluationSettings(**FEW_SAMPLES | {"test_images": 4})
+    evaluator = Evaluator(splits, SIZE, settings, Location.of(tmp_path), Execution(CPU))
+    evaluator.batch = 2
+    translator = tune(tiny_trainer("srit").average, Execution(CPU))
+    translator.pairs = [(0, 1)]
+    measured = evaluator.measure(translator, "test").modes
+
+    sources, references = (
+        torch.tensor(evaluator.held_out("test", domain, translator.view)[:]) for domain in (0, 1)
+    )
+    draws = np.random.RandomState((0, 1))
+    latents = torch.tensor(draws.standard_normal((2, 3, 16))).float()
+    picks = draws.randint(4, size=3)
+    guides = {
+        "latent": [Guide(1, latents=z) for z in latents],
+        "reference": [
+            Guide(1, references=from_pixels(references[(picks + n) % 4])) for n in (0, 1)
+        ],
+    }
+    for mode, pair in guides.items():
+        outputs = [to_pixels(translator(from_pixels(sources), guide)) for guide in pair]
+        features = torch.stack([evaluator.inception(pixels) for pixels in outputs], dim=1)
+        before, *after = map(evaluator.dino, (sources, *outputs))
+        expected = {
+            "kid": evaluator.real(1).kid(features)[0],
+            "structure": np.mean([structure_distance(before, each).mean() for each in after]),
+            "diversity": diversity(torch.stack(after, dim=1)).mean().item(),
+        }
+        assert measured[mode].model_dump(include=set(expected)) == pytest.approx(expected, rel=2e-3)

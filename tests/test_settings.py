@@ -11,6 +11,11 @@ def from_yaml(tmp_path, text, **flags):
     return load_settings(str(tmp_path / "config.yaml"), flags)
 
 
+@pytest.fixture(autouse=True)
+def untimed_dry_runs(monkeypatch):
+    monkeypatch.setattr("i2i.stages.sweep.show_cost", lambda *_: {})
+
+
 def test_flags_beat_yaml_which_beats_defaults(tmp_path, capsys):
     (tmp_path / "a.yaml").write_text("size: 64\nsanta: {steps: 10, rate: 2e-3}")
     flags = ["--santa.steps", "20", "--srit.epsilon", "-1", "--srit.betas", "[0.5, 0.9]"]

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import pytest
 import torch
@@ -6,9 +7,12 @@ import torch.distributed as dist
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from i2i.errors import Diverged
+from i2i.errors import Diverged, UserError
 from i2i.methods import METHODS
-from tests.support import take_steps, tiny_trainer
+from i2i.nn.conv import Conv
+from i2i.training import optimiser
+from i2i.training.gradients import backward
+from tests.support import EXACT, take_steps, tiny_trainer
 
 both_methods = pytest.mark.parametrize("method", list(METHODS))
 
@@ -49,6 +53,81 @@ def test_a_finite_loss_with_a_non_finite_gradient_is_skipped():
         trainer.ledger.check(patience=1)
 
 
+@both_methods
+@pytest.mark.parametrize(("micro_batch", "parts"), [(1, 6), (4, 2)])
+def test_a_split_batch_gives_the_update_of_a_whole_one(method, micro_batch, parts):
+    whole, split = (
+        tiny_trainer(method, replace(EXACT, micro_batch=most), batch_size=6, steps=1)
+        for most in (None, micro_batch)
+    )
+    assert take_steps(split, 2) == pytest.approx(take_steps(whole, 2), rel=1e-8)
+    assert (whole.parts, split.parts) == (1, parts)
+    torch.testing.assert_close(split.state(), whole.state(), rtol=1e-6, atol=1e-9)
+
+
+@both_methods
+def test_a_batch_that_runs_out_of_memory_is_split(method, monkeypatch):
+    expected = tiny_trainer(method, replace(EXACT, micro_batch=1), batch_size=4)
+    row = take_steps(expected, 1)
+    convolve, most = Conv.convolve, {"santa": 5, "srit": 3}[method]
+
+    def limited(layer, x, *rest):  # SRIT's largest pass comes after three of its updates.
+        if len(x) > most:
+            raise torch.OutOfMemoryError
+        return convolve(layer, x, *rest)
+
+    monkeypatch.setattr(Conv, "convolve", limited)
+    trainer = tiny_trainer(method, batch_size=4)
+    assert take_steps(trainer, 1) == row
+    assert str(trainer).endswith("each batch in 4 parts")
+    torch.testing.assert_close(trainer.state(), expected.state(), rtol=0, atol=0)
+    most = 1
+    with pytest.raises(UserError, match="Even one sample of 32 × 32 does not fit"):
+        take_steps(tiny_trainer(method), 1)
+
+
+@both_methods
+def test_a_split_batch_holds_one_part_at_a_time(method):
+    def most_saved(micro_batch):
+        trainer = tiny_trainer(method, replace(EXACT, micro_batch=micro_batch), batch_size=8)
+        held = peak = 0
+
+        class Saved:
+            def __init__(self, tensor):
+                nonlocal held, peak
+                self.tensor = tensor.detach()
+                held += tensor.nbytes
+                peak = max(peak, held)
+
+            def __del__(self):
+                nonlocal held
+                held -= self.tensor.nbytes
+
+        trainer.method.logits_and_r1 = lambda critic, x, d: (
+            critic(x, d),
+            x.sum(),
+        )  # No hooks there.
+        with torch.autograd.graph.saved_tensors_hooks(Saved, lambda saved: saved.tensor):
+            take_steps(trainer, 1)
+        return peak
+
+    assert most_saved(2) < 0.35 * most_saved(8)
+
+
+def test_a_bucket_is_sent_before_the_backward_pass_ends(monkeypatch):
+    monkeypatch.setattr(optimiser, "BUCKET_BYTES", 2048)
+    trainer, events = tiny_trainer("santa"), []
+    generator, batch = trainer.optimisers["generator"], next(trainer.batches())
+    mu = trainer.method.encode(torch.cat([batch["source"], batch["target"]]))
+    mu.register_hook(lambda _: events.append("the encoder's turn"))
+    loss = sum(trainer.method.from_latent(mu, batch)[1].values())
+    backward(loss, generator.buckets[::-1], add=False, send=lambda b: events.append(b.clone()))
+    turn = [isinstance(event, str) for event in events].index(True)
+    early, late = torch.cat(events[:turn][::-1]), torch.cat(events[:turn:-1])
+    assert torch.cat([late, early]).equal(generator.gradient)
+    assert len(early) > len(late)
+
+
 class Recorder(TorchDispatchMode):
     def __init__(self):
         super().__init__()
@@ -86,8 +165,10 @@ def test_a_step_is_fit_for_a_cuda_graph(method, other_trial):
 def _work(rank, folder):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    optimiser.BUCKET_BYTES = 2048
     for method in METHODS:
-        trainer = tiny_trainer(method, steps=2)
+        # Each worker splits its share as its own memory demands.
+        trainer = tiny_trainer(method, replace(EXACT, micro_batch=1 + rank), steps=2)
         row = take_steps(trainer, 3)
         trainer.check_workers_agree()
         torch.save((row, trainer.state()), folder / f"{method}-{rank}.pt")

@@ -1,5 +1,6 @@
 """Whole trials in this process, with real scoring networks and storage but no Ray."""
 
+import threading
 from contextlib import suppress
 
 import pytest
@@ -8,11 +9,12 @@ from safetensors.torch import load
 
 from i2i.config import ComputeSettings, EvaluationSettings
 from i2i.methods import METHODS
+from i2i.stages.checkpoints import Checkpoints
 from i2i.stages.jobs import Task, TrialJob
-from i2i.stages.records import SweepFolder
+from i2i.stages.records import SweepFolder, TrialRecord
 from i2i.stages.trial import Trial
-from i2i.storage import Location
-from tests.support import FEW_SAMPLES, SIZE, TINY, draw_folders, shard_in_process
+from i2i.storage import Location, StorageError
+from tests.support import FEW_SAMPLES, SIZE, TINY, draw_folders, shard_in_process, take_steps
 
 pytestmark = pytest.mark.slow
 
@@ -52,17 +54,18 @@ def stored_state(trial):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_resumed_trial_ends_with_the_weights_of_an_unbroken_one(trial, method, monkeypatch):
     unbroken = finished(trial("unbroken", method))
-    write = Location.write
-    # Killed after a state is stored but before the record names it, and then between two steps.
-    for last_file, resumes_from in (("state/2.safetensors", 0), ("state/3.safetensors", 1)):
+    monkeypatch.setattr(Checkpoints, "busy", lambda self: self.wait())  # One for every step.
+    write = TrialRecord.write
+    # Killed after a state is stored but before the record names it.
+    for last_state, resumes_from in ((2, 0), (3, 1)):
 
-        def dying(location, data, last_file=last_file):
-            write(location, data)
-            if location.path.endswith(last_file):
+        def dying(record, location, last_state=last_state):
+            if record.step == last_state:
                 raise Killed
+            write(record, location)
 
         with monkeypatch.context() as patch, suppress(Killed):
-            patch.setattr(Location, "write", dying)
+            patch.setattr(TrialRecord, "write", dying)
             broken = trial("broken", method)
             assert broken.trainer.step == resumes_from
             broken.run()
@@ -73,6 +76,40 @@ def test_a_resumed_trial_ends_with_the_weights_of_an_unbroken_one(trial, method,
     assert resumed.folder.record().state == "complete"
     assert resumed.record.validations == unbroken.record.validations
     assert (resumed.folder.location / "state").children() == ["4.safetensors"]
+
+
+def test_steps_go_on_during_an_upload_and_do_not_reach_it(trial, monkeypatch):
+    slow, went_on, stored = trial("slow", "santa", steps=6), threading.Event(), {}
+    filling, train, write = Location.filling, slow.trainer.train, TrialRecord.write
+
+    def held_up(location):
+        assert went_on.wait(60)
+        return filling(location)
+
+    def counted(batch):
+        train(batch)
+        if slow.trainer.step == 6:
+            went_on.set()
+
+    def noted(record, location):
+        write(record, location)
+        stored[record.step] = stored_state(slow)
+
+    monkeypatch.setattr(Location, "filling", held_up)
+    monkeypatch.setattr(TrialRecord, "write", noted)
+    slow.trainer.train = counted
+    slow.run()
+    assert list(stored) == [1, 6]
+    take_steps(one_step := trial("other", "santa", steps=6).trainer, 1)
+    torch.testing.assert_close(stored[1], one_step.state(), rtol=0, atol=0)
+
+
+def test_a_failed_upload_stops_the_trial_and_no_record_names_it(trial):
+    failing = trial("failing", "santa", evaluations=2)
+    failing.folder.model(2).write(b"a file, where the model's folder should go")
+    with pytest.raises(StorageError, match="Cannot write"):
+        failing.run()
+    assert (failing.folder.record().step, failing.folder.record().validations) == (1, {})
 
 
 def test_a_fork_is_the_run_that_boosted_without_stopping(trial):

@@ -23,10 +23,10 @@ from i2i.inference.card import ModelCard
 from i2i.inference.model import Model
 from i2i.methods.settings import MethodSettings
 from i2i.metrics.evaluator import Evaluator
-from i2i.report.text import say
+from i2i.report.text import console, say
 from i2i.settings import Settings
 from i2i.stages.cluster import Cluster, environment
-from i2i.stages.ingest import store_shards
+from i2i.stages.ingest import ingest
 from i2i.stages.jobs import Task
 from i2i.storage import Location
 from i2i.training.bench import Timing, median_ms, noise, time_step
@@ -121,10 +121,9 @@ class Bench:
         return Model(card, tune(translator, how), how.device)
 
     def _ingest(self, folder: Path) -> Dataset:
-        source = Location.of(folder)
-        with Cluster() as cluster:
-            home = Location.of(self.scratch / uuid.uuid4().hex)
-            return store_shards(source, find_layout(source), home, cluster)
+        source, root = Location.of(folder), Location.of(self.scratch / uuid.uuid4().hex)
+        with Cluster() as cluster, console.capture():
+            return ingest(source, find_layout(source), root, cluster)
 
     def _jpegs(self, counts: dict[str, int]) -> Path:
         """Smooth noise, which compresses about as a photograph does."""

@@ -8,7 +8,7 @@ import ray
 
 from i2i.data.ahead import ahead, threads_for
 from i2i.data.layout import Layout, find_layout
-from i2i.data.packing import digest, pack
+from i2i.data.packing import listing_file, pack
 from i2i.data.shards import MANIFEST, Dataset
 from i2i.errors import UserError
 from i2i.report.text import say, show_rejected
@@ -53,20 +53,13 @@ def ingest(source: Location, found: Dataset | Layout, root: Location, cluster: C
 def _store(source: Location, layout: Layout, root: Location, cluster: Cluster) -> Dataset:
     name = re.sub(r"[^\w.+-]+", "-", source.name).strip(".+-")[:60] or "data"
     home = root / "datasets" / name
-    listing = digest([str(source), list(layout.groups.values()), layout.unplaced])
-    seen = home / "listings" / f"{listing}.json"
+    seen = listing_file(source, layout, home)
     if seen.exists() and ((known := home / Seen.read(seen).fingerprint) / MANIFEST).exists():
         say(f"Already ingested: {known}")
         return Dataset.open(known)
 
-    say(f"Ingesting {sum(map(len, layout.groups.values())):,} images from {source}")
-    dataset = store_shards(source, layout, home, cluster)
-    Seen(fingerprint=dataset.manifest.fingerprint).write(seen)
-    return dataset
-
-
-def store_shards(source: Location, layout: Layout, home: Location, cluster: Cluster) -> Dataset:
     files = [file for group in layout.groups.values() for file in group]
+    say(f"Ingesting {len(files):,} images from {source}")
     small = len(files) <= SMALL_FILES and sum(file.size for file in files) <= SMALL_BYTES
 
     def on_threads(function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> Iterable[Any]:
@@ -77,4 +70,6 @@ def store_shards(source: Location, layout: Layout, home: Location, cluster: Clus
         task = ray.remote(function).options(**placement_for(source))
         return gather([task.remote(*job) for job in jobs])
 
-    return pack(source, layout, home, on_threads if small and source.is_local else on_ray)
+    dataset = pack(source, layout, seen, on_threads if small and source.is_local else on_ray)
+    Seen(fingerprint=dataset.manifest.fingerprint).write(seen)
+    return dataset

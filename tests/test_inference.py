@@ -42,6 +42,7 @@ def test_imported_models_are_the_authors_networks(models):
     exact = {"santa": santa_trainer(SANTA["small"]["layout"]), "srit": srit_trainer(SRIT["small"])}
     for method, trainer in exact.items():
         model = Model.load(Location.of(models / method), Execution(CPU))
+        assert len({file.stat().st_mode for file in (models / method).iterdir()}) == 1
         assert (model.card.method, model.card.size) == (method, 64)
         ours = model.translator(x.float(), Guide(1, latents=z.float()))
         theirs = trainer.average(x, Guide(1, latents=z)).float()

@@ -15,7 +15,7 @@ from i2i.data.tensors import from_pixels, to_pixels
 from i2i.errors import UserError
 from i2i.inference.card import CARD, WEIGHTS, ModelCard, read_card, read_verified
 from i2i.methods import METHODS
-from i2i.methods.base import Guide, Tensors, Translator
+from i2i.methods.base import Guide, Tensors, Translator, outline
 from i2i.storage import Location
 from i2i.training.device import Execution
 from i2i.training.memory import inference_batch
@@ -32,8 +32,11 @@ def snapshot(tensors: Mapping[str, Tensor]) -> Tensors:
 def write_tensors(file: Location, tensors: Mapping[str, Tensor]) -> str:
     """Returns the file's SHA-256."""
     with file.filling() as path:
+        path.touch()
+        usual_mode = path.stat().st_mode  # safetensors makes a file that only its owner can read.
         # Through a file, because safetensors holds the interpreter's lock while it makes bytes.
         save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, path)
+        path.chmod(usual_mode)
         with path.open("rb") as written:
             return hashlib.file_digest(written, "sha256").hexdigest()
 
@@ -45,14 +48,14 @@ def write_model(model: Location, card: ModelCard, weights: Mapping[str, Tensors]
     return card
 
 
-def build_translator(card: ModelCard, weights: Mapping[str, Tensor]) -> Translator:
+def outline_of(card: ModelCard) -> Translator:
     if card.method not in METHODS:
         raise UserError(f"This i2i does not know the method {card.method!r}. Upgrade it.")
-    settings = METHODS[card.method].model_validate(card.settings)
-    with torch.device("meta"):  # Random initial weights would take longer than loading does.
-        translator = settings.implementation().translator_class(
-            settings, card.size, len(card.domains)
-        )
+    return outline(METHODS[card.method].model_validate(card.settings), card.size, len(card.domains))
+
+
+def build_translator(card: ModelCard, weights: Mapping[str, Tensor]) -> Translator:
+    translator = outline_of(card)
     translator.load_state_dict({name: w.float() for name, w in weights.items()}, assign=True)
     return translator
 

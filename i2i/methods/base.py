@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from i2i.data.feed import Picks
 from i2i.data.images import View
 from i2i.data.sampling import Draw
+from i2i.methods.settings import MethodSettings
 
 Tensors = dict[str, Tensor]
 Result = TypeVar("Result")
@@ -128,6 +130,12 @@ class Method(ABC):
     @abstractmethod
     def from_authors(checkpoint: Mapping[str, Any]) -> Imported | None:
         """Converts a checkpoint of the authors' program; None if it is not this method's."""
+
+
+def outline(settings: MethodSettings, size: int, domains: int) -> Translator:
+    """A translator with no weights yet. Random ones would take longer than loading does."""
+    with torch.device("meta"):
+        return settings.implementation().translator_class(settings, size, domains)
 
 
 def shared(function: Callable[[Tensors], Result]) -> Callable[[Tensors], Result]:

@@ -190,7 +190,7 @@ class Search:
             + (f"{allocation.gpus:g} GPU" if allocation.gpus else f"{allocation.cpus} CPU core(s)")
         )
         if plan.stage == 0:
-            on_worker(store_real_features, self.settings.compute, plan.task)
+            on_worker(store_real_features, self.settings.compute, plan.task, plan.base)
         # A trial's driver only waits. With a CPU it would starve its workers on a small machine.
         resources = tune.PlacementGroupFactory([{"memory": 1e6, **beside_driver()}])
         with (

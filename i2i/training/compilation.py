@@ -25,7 +25,7 @@ def can_compile(device: torch.device) -> bool:
     """Tried, since it takes a C++ compiler, or a C compiler and a GPU that Triton supports."""
     try:
         compiled(lambda x: x + 1)(torch.zeros(1, device=device))
-    except torch._dynamo.exc.BackendCompilerFailed:
+    except Exception:  # Each missing part has an exception of its own.
         return False
     return True
 

@@ -6,7 +6,7 @@ import torch
 
 from i2i.errors import UserError
 from i2i.inference.card import CARD, WEIGHTS, ModelCard
-from i2i.inference.model import build_translator, write_model
+from i2i.inference.model import build_translator, snapshot, write_model
 from i2i.methods import METHODS
 from i2i.methods.base import Imported
 from i2i.storage import Location
@@ -42,7 +42,7 @@ def import_checkpoint(
         raise UserError(
             f"{file} does not fit {method.upper()} at size {card.size}: {cause}"
         ) from error
-    return write_model(out, card, {WEIGHTS: translator.state_dict()})
+    return write_model(out, card, {WEIGHTS: snapshot(translator.state_dict())})
 
 
 def _recognise(file: Location) -> tuple[str, Imported]:

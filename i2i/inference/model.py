@@ -25,17 +25,21 @@ LEAST_INNER_SIDE = 4  # Reflection and instance norm need a few pixels at the na
 
 
 def snapshot(tensors: Mapping[str, Tensor]) -> Tensors:
-    """A copy on the host, which training cannot change."""
-    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
+    """A copy on the host, which training cannot change, and which is stored with no torch work.
+
+    Such work on a second thread would start a second OpenMP team, and halve a CPU's step rate.
+    """
+    layout = torch.contiguous_format
+    return {k: v.detach().to("cpu", memory_format=layout, copy=True) for k, v in tensors.items()}
 
 
-def write_tensors(file: Location, tensors: Mapping[str, Tensor]) -> str:
-    """Returns the file's SHA-256."""
+def write_tensors(file: Location, tensors: Tensors) -> str:
+    """Stores a snapshot, and returns the file's SHA-256."""
     with file.filling() as path:
         path.touch()
         usual_mode = path.stat().st_mode  # safetensors makes a file that only its owner can read.
         # Through a file, because safetensors holds the interpreter's lock while it makes bytes.
-        save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, path)
+        save_file(tensors, path)
         path.chmod(usual_mode)
         with path.open("rb") as written:
             return hashlib.file_digest(written, "sha256").hexdigest()

@@ -55,8 +55,19 @@ class ComputeSettings(Section):
     """By default one beside a GPU; otherwise the trials share the cores evenly."""
     checkpoint_seconds: PositiveFloat = 300
     """Training state is stored this often, and at every evaluation."""
+    hang_seconds: PositiveFloat = 600
+    """A worker with no step for this long is replaced. Starting and scoring get 12 times it."""
+    shared_folders: bool = False
+    """Every node mounts the local paths that are given, as with NFS."""
     log_every: PositiveInt = 100
     """Steps for each row of `losses.parquet`."""
+
+
+class BudgetSettings(Section):
+    gpu_hours: PositiveFloat | None = None
+    """For the trials of all launches together. Without GPUs, each worker counts as one."""
+    hours: PositiveFloat | None = None
+    """Wall time, for this launch."""
 
 
 class EvaluationSettings(Section):

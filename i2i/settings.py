@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import Field, PositiveInt, ValidationError, field_validator, model_validator
 
-from i2i.config import ComputeSettings, EvaluationSettings, Range
+from i2i.config import BudgetSettings, ComputeSettings, EvaluationSettings, Range
 from i2i.errors import UserError
 from i2i.methods import METHODS, MethodSections
 from i2i.methods.settings import MethodSettings
@@ -38,6 +38,7 @@ class Settings(MethodSections):
     """Shares of the schedule at which trailing trials are stopped. `[]` stops none."""
     workers: PositiveInt = 1
     """Workers for each trial. It must divide the batch size."""
+    budget: BudgetSettings = BudgetSettings()
     compute: ComputeSettings = ComputeSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
 

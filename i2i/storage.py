@@ -1,14 +1,17 @@
 """The only place where a path or URI becomes a file system. docs/storage.md has the layout."""
 
+import errno
 import os
+import re
 import shutil
 import tempfile
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -18,7 +21,11 @@ from i2i.errors import UserError
 
 # What object stores call the mark that changes with a file's content.
 VERSION_KEYS = ("ETag", "etag", "md5Hash", "LastModified", "mtime", "created")
-S3_OPTIONS = {"config_kwargs": {"max_pool_connections": 64}}  # Small reads go side by side.
+# Small reads go side by side. The client's own retries would make a wrong address slow to fail.
+S3_OPTIONS = {"config_kwargs": {"max_pool_connections": 64, "retries": {"max_attempts": 0}}}
+CREDENTIALS = re.compile(r"://[^/]*:[^@]*@|[?&](X-\w+-)?(Signature|sig|token)=", re.IGNORECASE)
+OUTAGE_SECONDS = 900
+LONGEST_PAUSE = 8
 PARTIAL = ".partial"
 
 
@@ -38,12 +45,19 @@ class Location:
 
     fs: fsspec.AbstractFileSystem
     path: str
+    patient: bool = field(default=False, compare=False)
+    """Waits out a store that is down. For a place that has answered, so that a typo fails fast."""
 
     @classmethod
     def of(cls, uri: str | Path) -> Self:
         uri = str(uri).removeprefix("file://")
         if "://" not in uri:
             return cls(LocalFileSystem(), os.path.abspath(Path(uri).expanduser()))  # noqa: PTH100
+        if CREDENTIALS.search(uri):
+            raise StorageError(
+                "A URI must not hold a password or a signature, since URIs are logged and stored. "
+                "Give credentials in the environment, or by the machine's role."
+            )
         options = S3_OPTIONS if uri.startswith("s3://") else {}
         try:
             # Other processes write here too, so a remembered listing would be wrong.
@@ -70,6 +84,9 @@ class Location:
     def parent(self) -> Self:
         return replace(self, path=self.path.rpartition("/")[0])
 
+    def patiently(self, patient: bool = True) -> Self:
+        return replace(self, patient=patient)
+
     def exists(self) -> bool:
         return self._kind() is not None
 
@@ -77,13 +94,10 @@ class Location:
         return self._kind() == "file"
 
     def read(self, start: int | None = None, end: int | None = None) -> bytes:
-        with self._explained("read"):
-            if (
-                self.is_local and not start and end is None
-            ):  # A third of the time, for a small file.
-                with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
-                    return file.readall()
-            return self.fs.cat_file(self.path, start=start, end=end)
+        if self.is_local and not start and end is None:  # A third of the time, for a small file.
+            with self._explained("read"), open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
+                return file.readall()
+        return self._ask("read", self.fs.cat_file, self.path, start=start, end=end)
 
     def write(self, data: bytes) -> None:
         self._put(data, overwrite=True)
@@ -91,14 +105,17 @@ class Location:
     @contextmanager
     def filling(self) -> Iterator[Path]:
         """A local file to fill, which then becomes this one. For what is too large to hold."""
-        with self._explained("write"):
-            if self.is_local:
-                with whole_file(Path(self.path)) as partial:
-                    yield partial
-                return
-            with tempfile.TemporaryDirectory(prefix="i2i-upload-") as folder:
-                yield Path(folder, "file")
-                self.fs.put_file(f"{folder}/file", self.path)
+        if self.is_local:
+            with self._explained("write"), whole_file(Path(self.path)) as partial:
+                yield partial
+            return
+        scratch = Location.of(tempfile.gettempdir()) / f"i2i-{uuid.uuid4().hex}-{self.name}"
+        try:
+            with scratch._explained("write"):
+                yield Path(scratch.path)
+            self._ask("write", self.fs.put_file, scratch.path, self.path)
+        finally:
+            scratch.delete()
 
     def create(self, data: bytes) -> bool:
         """Writes only if nothing is there, and tells whether these bytes are what is there now."""
@@ -114,13 +131,13 @@ class Location:
     def move_to(self, target: "Location") -> None:
         """Another process may be making the same move, with the same bytes."""
         try:
-            with target._explained("write"):
-                if self.is_local:
+            if self.is_local:
+                with target._explained("write"):
                     Path(target.path).parent.mkdir(parents=True, exist_ok=True)
                     Path(self.path).replace(target.path)
-                else:
-                    self.fs.cp_file(self.path, target.path)
-                    self.fs.rm_file(self.path)
+            else:
+                target._ask("write", self.fs.cp_file, self.path, target.path)
+                self._ask("delete", self.fs.rm_file, self.path)
         except StorageError:
             if not target.exists():
                 raise
@@ -132,52 +149,59 @@ class Location:
 
     def delete(self) -> None:
         """Removes the file, or the folder with all in it, if there is one."""
-        with self._explained("delete"):
-            if self.is_local and Path(self.path).is_dir():
-                shutil.rmtree(self.path)
-            elif self.is_file():
-                self.fs.rm_file(self.path)
-            else:
-                for file in self.files():
-                    self.fs.rm_file((self / file.path).path)
+        if self.is_local and Path(self.path).is_dir():
+            self._ask("delete", shutil.rmtree, self.path)
+            return
+        for file in [self] if self.is_file() else [self / file.path for file in self.files()]:
+            file._ask("delete", self.fs.rm_file, file.path)
 
     def children(self) -> list[str]:
         try:
-            with self._explained("list"):
-                paths = self.fs.ls(self.path, detail=False)
+            paths = self._ask("list", self.fs.ls, self.path, detail=False)
         except FileNotFoundError:
             return []
         return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
 
     def files(self) -> list[File]:
         """Every file below, by its path from here."""
-        with self._explained("list"):
-            if self.is_local:
-                return sorted(_walk(self.path, "", frozenset()))
-            return sorted(
-                File(
-                    path[len(self.path) + 1 :],
-                    info["size"],
-                    str([info.get(key) for key in VERSION_KEYS]),
-                )
-                for path, info in self.fs.find(self.path, detail=True).items()
-                if path.startswith(f"{self.path}/") and not path.endswith("/")
+        if self.is_local:
+            return self._ask("list", sorted, _walk(self.path, "", frozenset()))
+        return sorted(
+            File(
+                path[len(self.path) + 1 :],
+                info["size"],
+                str([info.get(key) for key in VERSION_KEYS]),
             )
+            for path, info in self._ask("list", self.fs.find, self.path, detail=True).items()
+            if path.startswith(f"{self.path}/") and not path.endswith("/")
+        )
 
     def _kind(self) -> str | None:
         try:
-            with self._explained("read"):
-                return self.fs.info(self.path)["type"]
+            return self._ask("read", self.fs.info, self.path)["type"]
         except FileNotFoundError:
             return None
 
     def _put(self, data: bytes, *, overwrite: bool) -> None:
-        with self._explained("write"):
-            if not self.is_local:
-                self.fs.pipe_file(self.path, data, mode="overwrite" if overwrite else "create")
-                return
-            with whole_file(Path(self.path), overwrite=overwrite) as partial:
-                partial.write_bytes(data)
+        if self.is_local:
+            with self._explained("write"), whole_file(Path(self.path), overwrite=overwrite) as file:
+                file.write_bytes(data)
+        else:
+            mode = "overwrite" if overwrite else "create"
+            self._ask("write", self.fs.pipe_file, self.path, data, mode=mode)
+
+    def _ask(self, verb: str, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        end = time.monotonic() + OUTAGE_SECONDS * (self.patient and not self.is_local)
+        pause = 1
+        with self._explained(verb):
+            while True:
+                try:
+                    return call(*arguments, **options)
+                except Exception as error:
+                    if _is_an_answer(error) or time.monotonic() >= end:
+                        raise
+                time.sleep(pause)
+                pause = min(2 * pause, LONGEST_PAUSE)
 
     @contextmanager
     def _explained(self, verb: str) -> Iterator[None]:
@@ -188,10 +212,18 @@ class Location:
         except Exception as error:  # Each store's client has exceptions of its own.
             if verb != "write" and isinstance(error, FileNotFoundError | NotADirectoryError):
                 raise FileNotFoundError(f"{self} does not exist.") from error
-            check = "path, its permissions" if self.is_local else "bucket, the credentials"
-            raise StorageError(
-                f"Cannot {verb} {self}: {error}. Check the {check} and the space left."
-            ) from error
+            check = (
+                "the path, its permissions and the space left on the disk"
+                if self.is_local
+                else "that the bucket exists, and that the credentials are right and may use it"
+            )
+            raise StorageError(f"Cannot {verb} {self}: {error}. Check {check}.") from error
+
+
+def _is_an_answer(error: Exception) -> bool:
+    """The store said no, and would say it again."""
+    refused = isinstance(error, FileNotFoundError | FileExistsError | PermissionError | ValueError)
+    return refused or getattr(error, "errno", None) == errno.EINVAL
 
 
 @contextmanager

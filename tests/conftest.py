@@ -1,13 +1,14 @@
 import os
+import secrets
 import shutil
-import socket
-import subprocess
 
 import pytest
 
 from i2i.metrics.weights import fetch_all
-from i2i.storage import Location
-from tests.support import free_port, running, wait_for
+from infra.local_s3 import s3_environment, start_s3
+from infra.processes import Server
+from tests.flaky_store import FlakyStore
+from tests.support import storage_environment
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -16,15 +17,8 @@ def private_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("AWS_", "RAY_A", "I2I_"))]:
             patch.delenv(name)
-        for name, value in {
-            "I2I_CACHE": str(tmp_path_factory.mktemp("cache")),
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_ACCESS_KEY_ID": "test",
-            "AWS_SECRET_ACCESS_KEY": "testtest",
-            "AWS_REGION": "us-east-1",
-            "GLOO_SOCKET_IFNAME": "lo",
-        }.items():
+        own = {"I2I_CACHE": str(tmp_path_factory.mktemp("cache")), "GLOO_SOCKET_IFNAME": "lo"}
+        for name, value in (own | s3_environment(secrets.token_hex(16))).items():
             patch.setenv(name, value)
         yield
 
@@ -38,24 +32,26 @@ def pretrained():
 def bucket(private_environment, tmp_path_factory):
     """The URI of a bucket on a real S3 server."""
     require("weed")
-    folder, endpoint = tmp_path_factory.mktemp("s3"), os.environ["AWS_ENDPOINT_URL"]
-    ports = {name: free_port() for name in ("master", "volume", "filer")}
-    ports["s3"] = endpoint.rpartition(":")[2]
-    command = ["weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"]
-    command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=100"]
-    command += ["-s3.port.iceberg=0"]
-    for name, port in ports.items():
-        command += [f"-{name}.port={port}", f"-{name}.port.grpc={free_port()}"]
-
-    def listens():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", int(ports["s3"]))) == 0
-
-    # The server takes the environment's keys as the only valid ones.
-    with running(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, grace=1):
-        wait_for(listens, seconds=60)
-        Location.of("s3://test").fs.mkdir("test")
+    server = Server(tmp_path_factory.mktemp("s3"))
+    try:
+        start_s3(server, storage_environment("s3://test"), "test")
         yield "s3://test"
+    finally:
+        server.kill()
+
+
+@pytest.fixture
+def flaky_store(bucket):
+    with FlakyStore(os.environ["AWS_ENDPOINT_URL"]) as store:
+        yield store
+        store.shutdown()
+
+
+def pytest_collection_modifyitems(config, items):
+    if "faults" not in config.option.markexpr:
+        left_out = [item for item in items if item.get_closest_marker("faults")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]
 
 
 def require(program):

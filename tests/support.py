@@ -2,11 +2,12 @@ import itertools
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -113,7 +114,34 @@ def wait_for(condition, seconds=240):
     return result
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+def storage_environment(bucket):
+    own = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+    return own | {"I2I_STORAGE": f"{bucket}/root"}
+
+
+@contextmanager
+def metadata_service():
+    """A mock of EC2's, on loopback. It announces a spot interruption once `taken_at` is set."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_PUT(self):
+            asks = self.path == "/latest/api/token"
+            self.answer(asks and self.headers["X-aws-ec2-metadata-token-ttl-seconds"], "ticket")
+
+        def do_GET(self):
+            asks = self.path == "/latest/meta-data/spot/instance-action"
+            allowed = self.headers["X-aws-ec2-metadata-token"] == "ticket"
+            when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(server.taken_at))
+            text = json.dumps({"action": "terminate", "time": when})
+            self.answer(asks and allowed and server.taken_at, text)
+
+        def answer(self, found, text):
+            self.send_response(200 if found else 404)
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url, server.taken_at = f"http://127.0.0.1:{server.server_port}", 0
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()

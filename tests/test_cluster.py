@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import secrets
 import subprocess
 import sys
 
@@ -21,6 +20,7 @@ from i2i.stages.records import SweepFolder
 from i2i.stages.tables import read_rows
 from i2i.storage import Location
 from i2i.training.trainer import Trainer
+from infra.local import LocalCluster
 from tests.conftest import require
 from tests.support import (
     EXACT,
@@ -31,9 +31,9 @@ from tests.support import (
     TINY,
     call,
     draw_folders,
-    free_port,
     run,
     running,
+    storage_environment,
     take_steps,
     wait_for,
 )
@@ -43,42 +43,12 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def cluster(pretrained, bucket, tmp_path_factory):
-    """The environment of a user of a one-node cluster, which asks nothing beyond loopback."""
-    home, port, dashboard = tmp_path_factory.mktemp("home"), free_port(), free_port()
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    environment = os.environ | {
-        "HOME": str(home),
-        "HF_HUB_CACHE": HF_HUB_CACHE,
-        "PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}",
-        "I2I_STORAGE": f"{bucket}/root",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
-    }
-    command = [PROGRAMS / "ray", "start", "--head", "--block", "--node-ip-address=127.0.0.1"]
-    command += [f"--port={port}", f"--dashboard-port={dashboard}", "--num-cpus=2", "--num-gpus=0"]
-    command += [
-        f"--dashboard-agent-listen-port={free_port()}",
-        f"--ray-client-server-port={free_port()}",
-    ]
-    command += ["--min-worker-port=0", "--max-worker-port=0"]
-    log = home / "ray.log"
-    with (
-        log.open("w") as out,
-        running(
-            command,
-            env=environment | {"PYTHONUNBUFFERED": "1"},
-            cwd=REPOSITORY,
-            stdout=out,
-            grace=1,
-        ),
-    ):
-        wait_for(lambda: "Ray runtime started" in log.read_text(), seconds=90)
-        yield environment | {
-            "RAY_ADDRESS": f"127.0.0.1:{port}",
-            "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}",
-        }
+    """The environment of a user of the local cluster, which has one worker node at most."""
+    local = LocalCluster(tmp_path_factory.mktemp("cluster"))
+    try:
+        yield os.environ | local.start_ray(storage_environment(bucket), 1, 2, 0, idle_seconds=600)
+    finally:
+        local.stop_ray()
 
 
 def write_config(folder, **settings):
@@ -91,6 +61,32 @@ def write_config(folder, **settings):
 def submit(cluster, *arguments, flags=()):
     command = [PROGRAMS / "ray", "job", "submit", *flags, "--", "python", *arguments]
     return run(*command, env=cluster, cwd=REPOSITORY).stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "message"),
+    [
+        (["--compute.device=cuda"], {}, "1 GPU and 1 CPU core(s), but there can be only 0"),
+        (["--method=srit", "--workers=4"], {}, "there can be only 2"),
+        (["--storage=runs"], {}, "is a folder on this machine"),
+        (["--storage=s3://missing/i2i"], {}, "Check that the bucket exists"),
+        ([], {"AWS_SECRET_ACCESS_KEY": "wrong-secret"}, "the credentials are right"),
+        (["--storage=s3://key:wrong-secret@test/i2i"], {}, "must not hold a password"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_a_node_starts(
+    cluster, tmp_path, flags, variables, message
+):
+    def nodes():
+        return run(PROGRAMS / "ray", "list", "nodes", "--format=json", env=cluster).stdout.count(
+            "node_id"
+        )
+
+    before = nodes()
+    command = [sys.executable, REPOSITORY / "pipelines/sweep.py", *flags]
+    printed = run(*command, env=cluster | variables, cwd=tmp_path, succeeds=False).stderr
+    assert message in printed and "Traceback" not in printed and "wrong-secret" not in printed
+    assert nodes() == before
 
 
 def test_ingest_from_s3(cluster, bucket, tmp_path):

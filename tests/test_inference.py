@@ -1,6 +1,7 @@
 """`i2i import` and `i2i translate`."""
 
 import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -107,6 +108,31 @@ def test_theta_seed_and_reference_steer_the_output(models, tmp_path, capsys):
     assert len({output.tobytes() for output in alone}) == 4
     for style, output in zip(styles, alone, strict=True):
         assert np.abs(translated("srit", inputs, "--to", *style) - output).max() <= 1
+
+
+def test_an_interrupted_translation_continues_but_not_with_other_options(
+    models, tmp_path, capsys, monkeypatch
+):
+    inputs, out = draw_folders(tmp_path, {"in": 4}) / "in", tmp_path / "out"
+    write, written = Location.write, []
+
+    def translate(theta, dies_at=None):
+        def noted(location, data):
+            if location.name == dies_at:
+                raise KeyboardInterrupt
+            write(location, data)
+            written.append(location.name)
+
+        written.clear()
+        monkeypatch.setattr(Location, "write", noted)
+        with pytest.raises(SystemExit) if dies_at else nullcontext():
+            call(capsys, "translate", models / "santa", inputs, "--out", out, "--theta", theta)
+        return sorted(name for name in written if name.endswith(".png"))
+
+    everything = translate(1)
+    assert translate(0.2, dies_at="3.png") == translate(0.5, dies_at="3.png") == everything[:3]
+    assert translate(0.5) == ["3.png"]
+    assert sorted(file.name for file in out.iterdir()) == everything
 
 
 def test_a_bad_file_is_reported_and_the_rest_are_done(models, tmp_path, capsys):

@@ -1,13 +1,15 @@
 import os
+import threading
 import uuid
 
 import pytest
+import s3fs
 
 from i2i.errors import UserError
 from i2i.stages import lease as leases
 from i2i.stages.lease import lease
 from i2i.stages.plan import storage_root
-from i2i.storage import Location, Stored
+from i2i.storage import S3_OPTIONS, Location, Stored
 from tests.support import wait_for
 
 
@@ -42,6 +44,17 @@ def test_a_rewritten_file_has_another_version(root):
     before = root.files()
     assert root.files() == before
     wait_for(lambda: (root / "x").write(b"b") or root.files() != before, seconds=5)
+
+
+@pytest.mark.parametrize("mode", ["down", "503"])
+def test_only_a_store_that_has_answered_is_waited_for(flaky_store, bucket, mode):
+    fs = s3fs.S3FileSystem(endpoint_url=flaky_store.url, **S3_OPTIONS)
+    fs.retries = 1
+    file, flaky_store.mode = Location(fs, f"test/{uuid.uuid4()}"), mode
+    with pytest.raises(UserError, match="Cannot write"):
+        file.write(b"x")
+    threading.Timer(0.5, setattr, (flaky_store, "mode", "up")).start()
+    assert file.patiently().create(b"x") and not file.patiently().create(b"y")
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Whole trials in this process, with real scoring networks and storage but no Ray."""
 
+import math
 import threading
 from contextlib import suppress
 
@@ -8,11 +9,14 @@ import torch
 from safetensors.torch import load
 
 from i2i.config import ComputeSettings, EvaluationSettings
+from i2i.errors import UserError
 from i2i.methods import METHODS
+from i2i.stages.budget import Allowance
 from i2i.stages.checkpoints import Checkpoints
 from i2i.stages.jobs import Task, TrialJob
 from i2i.stages.records import SweepFolder, TrialRecord
 from i2i.stages.trial import Trial
+from i2i.stages.watchdog import Watchdog
 from i2i.storage import Location, StorageError
 from tests.support import FEW_SAMPLES, SIZE, TINY, draw_folders, shard_in_process, take_steps
 
@@ -32,12 +36,14 @@ def task(pretrained, tmp_path_factory):
 
 @pytest.fixture
 def trial(task, tmp_path):
-    def make(name, method, stage=0, parent=None, trails=False, **settings):
+    def make(name, method, stage=0, parent=None, trails=False, seconds=math.inf, **settings):
         section = METHODS[method](**TINY[method] | {"evaluations": 1} | settings)
         compute = ComputeSettings(device="cpu", checkpoint_seconds=1e-9)
         sweep = SweepFolder(Location.of(tmp_path))
-        job = TrialJob(name, method, section, {}, stage, parent, task, compute, sweep)
-        return Trial(job, report=lambda *_: None, trails=lambda *_: trails)
+        job = TrialJob(
+            name, method, section, {}, stage, parent, task, compute, sweep, 1, Allowance(seconds)
+        )
+        return Trial(job, lambda _: False, lambda *_: trails, Watchdog(600))
 
     return make
 
@@ -112,9 +118,32 @@ def test_a_failed_upload_stops_the_trial_and_no_record_names_it(trial):
     assert (failing.folder.record().step, failing.folder.record().validations) == (1, {})
 
 
+def test_the_budget_pauses_a_trial_with_a_model_and_a_damaged_state_is_passed_over(trial):
+    for step in (1, 2, 3):
+        paused = finished(trial("paused", "santa", seconds=1e-9)).folder
+        assert (paused.record().state, paused.record().step) == ("paused", step)
+        assert (paused.model(paused.record().best_step) / "model.json").exists()
+    assert (paused.location / "state").children() == ["2.safetensors", "3.safetensors"]
+    paused.state(3).write(paused.state(3).read()[:-1])
+    resumed = trial("paused", "santa")
+    assert (resumed.trainer.step, list(resumed.record.validations)) == (2, [1, 2])
+    assert str(paused.state(3)) in resumed.notes[0]
+    unbroken = stored_state(finished(trial("unbroken", "santa")))
+    torch.testing.assert_close(stored_state(finished(resumed)), unbroken, rtol=0, atol=0)
+
+
+def test_a_step_that_hangs_becomes_an_error(trial):
+    hanging, released = trial("hanging", "santa"), threading.Event()
+    hanging.watchdog.seconds = 1
+    hanging.trainer.train = lambda batch: released.wait() and 1 / 0
+    with pytest.raises(UserError, match="hung for 1 s while training"):
+        hanging.watchdog.watch(hanging.run)
+    released.set()
+
+
 def test_a_fork_is_the_run_that_boosted_without_stopping(trial):
     parent = finished(trial("parent", "srit"))
-    fork = finished(trial("fork", "srit", stage=1, parent=parent.record, epsilon=1.5))
+    fork = finished(trial("fork", "srit", stage=1, parent=parent.folder.record(), epsilon=1.5))
     straight = trial("straight", "srit", epsilon=1.5).trainer
     for _ in range(6):
         straight.train(next(straight.batches()))

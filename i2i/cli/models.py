@@ -1,4 +1,4 @@
-"""The commands that work on finished models and images. None of them needs Ray."""
+"""The commands that work on finished models and images. They start no Ray of their own."""
 
 from typing import Annotated, Literal
 
@@ -50,7 +50,9 @@ def pull_command(
     cards = pull(Location.of(sweep), folder, method, trial)
     for name, card in cards.items():
         say(f"{folder / name}: trial {card.trial} at step {card.step:,}")
-        if card.test and not card.test.beats_untranslated:
+        if not card.test:
+            say("  It is the best so far on validation, and has not been tested.")
+        elif not card.test.beats_untranslated:
             say(f"  {NOT_BETTER}")
     finish({"models": {name: str(folder / name) for name in cards}}, as_json)
 
@@ -73,6 +75,9 @@ def translate(
 ) -> None:
     """Translate an image or a tree of images. Each output is a PNG of its input's size.
 
+    As a job on a cluster, with URIs for all three places, it uses the workers. If it is
+    interrupted, the same command continues it.
+
     Args:
         model: Folder or URI of the model.
         source: An image, or a folder of them.
@@ -86,28 +91,22 @@ def translate(
     """
     from i2i.config import ComputeSettings
     from i2i.data.images import UnreadableImage, decode
-    from i2i.inference.card import read_card
-    from i2i.inference.model import Model
-    from i2i.inference.translate import output_names, translate_files
+    from i2i.inference.translate import Request
     from i2i.report.text import say, show_rejected
+    from i2i.stages.translate import translate_all
     from i2i.storage import Location
-    from i2i.training.device import Execution
 
     if theta is not None and not 0 <= theta <= 1:
         raise UserError(f"--theta must be from 0 to 1, not {theta}.")
+    picture = Location.of(reference).read() if reference else None
     try:
-        picture = decode(Location.of(reference).read()) if reference else None
+        if picture is not None:
+            decode(picture)
     except UnreadableImage as error:
         raise UserError(f"Cannot use {reference} as the reference: {error}") from error
-    card, native = read_card(Location.of(model)), scale == "native"
-    targets = output_names(Location.of(source), folder := Location.of(out))
-    compute = ComputeSettings(device=device, precision=precision)
-    # Native sizes vary, and each would be compiled anew.
-    execution = Execution.for_inference(compute, 0 if native else len(targets) * card.size**2)
-    loaded = Model.load(Location.of(model), execution)
-    style = loaded.style(to, theta, picture, seed)
-    rejected = translate_files(loaded, style, targets, native=native)
-    written = len(targets) - len(rejected)
+    request = Request(Location.of(model), to, theta, picture, seed, native=scale == "native")
+    compute, folder = ComputeSettings(device=device, precision=precision), Location.of(out)
+    written, rejected = translate_all(request, Location.of(source), folder, compute)
     say(f"Wrote {written:,} image(s) to {folder}")
     show_rejected(rejected)
     result = {

@@ -3,26 +3,51 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from i2i.config import ComputeSettings
 from i2i.data.ahead import ahead, threads_for
 from i2i.data.folders import read_in_batches
-from i2i.data.images import encode_png
-from i2i.data.layout import image_files
+from i2i.data.images import decode, encode_png
 from i2i.data.shards import Rejected
 from i2i.errors import UserError
+from i2i.inference.card import read_card
 from i2i.inference.model import Model
-from i2i.storage import Location
+from i2i.storage import File, Location
+from i2i.training.device import Execution
+
+Targets = dict[Location, Location]
 
 
-def translate_files(
-    model: Model, style: Tensor, targets: dict[Location, Location], *, native: bool
-) -> list[Rejected]:
+@dataclass(frozen=True)
+class Request:
+    """A model and what is asked of it, in a form that can go to another machine."""
+
+    model: Location
+    to: str | None
+    theta: float | None
+    reference: bytes | None
+    seed: int
+    native: bool
+
+    def load(self, compute: ComputeSettings, images: int) -> Model:
+        # Native sizes vary, and each would be compiled anew.
+        pixels = 0 if self.native else images * read_card(self.model).size ** 2
+        return Model.load(self.model, Execution.for_inference(compute, pixels))
+
+    def style(self, model: Model) -> Tensor:
+        picture = None if self.reference is None else decode(self.reference)
+        return model.style(self.to, self.theta, picture, self.seed)
+
+
+def translate_files(model: Model, request: Request, targets: Targets) -> list[Rejected]:
     """Reads, translates and writes side by side. Returns the files that could not be read."""
+    style, native = request.style(model), request.native
     rejected: list[Rejected] = []
     together = 1 if native else model.batch_size
 
@@ -44,11 +69,12 @@ def translate_files(
     return rejected
 
 
-def output_names(source: Location, out: Location) -> dict[Location, Location]:
-    if source.is_file():
+def output_names(source: Location, files: list[File] | None, out: Location) -> Targets:
+    """`files` are the images in `source`, unless it is a single file."""
+    if files is None:
         inputs = {source.name: source}
     else:
-        inputs = {file.path: source / file.path for file in image_files(source)}
+        inputs = {file.path: source / file.path for file in files}
         if out.path.startswith(f"{source.path}/"):
             raise UserError(f"--out must lie outside {source}, or outputs would mix with inputs.")
     names = {path: str(PurePosixPath(path).with_suffix(".png")) for path in inputs}

@@ -1,35 +1,57 @@
-"""Stores a trial's checkpoints on a thread of their own, in order, while training goes on."""
+"""A trial's checkpoints: stored on a thread while training goes on, and verified when read."""
 
+import hashlib
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from safetensors.torch import load
+
+from i2i.errors import UserError
+from i2i.inference.model import write_tensors
+from i2i.methods.base import Tensors
 from i2i.stages.records import TrialFolder, TrialRecord
 
 MOST_WAITING = 2  # Each holds a copy of the training state in the host's memory.
 Write = Callable[[], object]
 
 
+class DamagedState(UserError):
+    pass
+
+
+def read_state(folder: TrialFolder, record: TrialRecord, step: int) -> Tensors:
+    file = folder.state(step)
+    data = file.read() if file.exists() else b""
+    if hashlib.sha256(data).hexdigest() != record.states[step]:
+        raise DamagedState(f"{file} does not match its checksum.")
+    return load(data)
+
+
 class Checkpoints:
-    def __init__(self, folder: TrialFolder, stored_step: int) -> None:
+    def __init__(self, folder: TrialFolder, record: TrialRecord) -> None:
         self.folder = folder
-        self.stored_step = stored_step
+        self.stored = record.model_copy(deep=True)
         self.thread = ThreadPoolExecutor(1)
         self.waiting: deque[Future[None]] = deque()
 
-    def store(self, record: TrialRecord, writes: Sequence[Write]) -> None:
-        """`writes` store the files that the record names, from copies that nothing changes."""
+    def store(self, record: TrialRecord, state: Tensors | None, writes: Sequence[Write]) -> None:
+        """`writes` store the other files that the record names, from copies of their own."""
         self.wait(MOST_WAITING - 1)
         earlier, record = list(self.waiting), record.model_copy(deep=True)
 
         def write_all() -> None:
-            for checkpoint in earlier:  # This record names their models too.
-                checkpoint.result()
-            earlier.clear()
+            while earlier:  # This record names their models too.
+                earlier.pop().result()
             for write in writes:
                 write()
+            states = dict(self.stored.states)
+            if state is not None:
+                states[record.step] = write_tensors(self.folder.state(record.step), state)
+            # While there is training to lose, the state before stands in for a damaged last one.
+            record.states = dict(sorted(states.items())[-1 if record.ended else -2 :])
             record.write(self.folder.record_file)
-            self.stored_step = record.step
+            self.stored = record
             self.folder.tidy(record)
 
         self.waiting.append(self.thread.submit(write_all))

@@ -1,5 +1,6 @@
 """The Ray cluster that `RAY_ADDRESS` names, as under `ray job submit`, or else an embedded one."""
 
+import itertools
 import logging
 import os
 import secrets
@@ -8,9 +9,8 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import ray
 
@@ -18,14 +18,35 @@ from i2i.config import ComputeSettings
 from i2i.errors import UserError
 from i2i.report.text import say
 from i2i.stages import is_embedded
-from i2i.storage import Location
+from i2i.stages.capacity import Allocation, Capacity, live_nodes
 
 Result = TypeVar("Result")
+TASK_RETRIES = 20
+WAIT_SECONDS = 30
 QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 
 
 class Cluster(ExitStack):
     """Connects when first needed, so that a command with nothing left to do starts no Ray."""
+
+    _capacity: Capacity | None = None
+
+    def capacity(self) -> Capacity:
+        """As it was first found, so that a node that is away for a while is still waited for."""
+        if self._capacity is None:
+            self.connect()
+            self._capacity = Capacity.find()
+        return self._capacity
+
+    def on_worker(
+        self, function: Callable[..., Result], compute: ComputeSettings, *arguments: Any
+    ) -> Result:
+        """Runs `function(compute, *arguments)` where a trial would run."""
+        allocation = self.capacity().allocate(compute, workers=1, trials=1)
+        # The process then ends, and leaves its GPU's memory to the trials.
+        task = worker_task(function, allocation, reuse=False)
+        started = task.remote(allocation.applied_to(compute), *arguments)
+        return next(finished(iter([started]), allocation, 1))
 
     def connect(self) -> None:
         if ray.is_initialized():
@@ -57,50 +78,21 @@ class Cluster(ExitStack):
             )
 
 
-@dataclass(frozen=True)
-class Allocation:
-    """What each worker of a stage gets, and how many trials run at once."""
-
-    cpus: int
-    gpus: float
-    trials_at_once: int
-    embedded: bool = field(default_factory=is_embedded)
-
-    @classmethod
-    def plan(cls, compute: ComputeSettings, workers: int, trials: int) -> Self:
-        total = ray.cluster_resources()
-        cpus, gpus = int(total.get("CPU", 0)), total.get("GPU", 0)
-        if compute.device == "cuda" or (compute.device == "auto" and gpus):
-            each, share = compute.cpus_per_worker or 1, compute.gpus_per_worker
-            if workers > 1 and share < 1:
-                raise UserError("A trial's workers cannot share a GPU: set gpus_per_worker to 1.")
-            slots = min(int(gpus) * int(1 / share), cpus // each)
-        else:
-            largest = max(int(node.get("CPU", 0)) for node in _nodes())
-            even = max(min(cpus // (workers * trials), largest), 1)
-            each, share = compute.cpus_per_worker or even, 0
-            slots = cpus // each
-        if slots >= workers:
-            return cls(each, share, min(slots // workers, trials))
-        need = f"A trial needs {workers} worker(s) with {each} CPU and {share:g} GPU each"
-        if is_embedded():
-            raise UserError(
-                f"{need}, but this machine has {cpus} CPU and {gpus:g} GPU. "
-                "Change --workers, --compute.device or --compute.cpus-per-worker."
-            )
-        say(f"{need}. Waiting for the cluster to grow.")
-        return cls(each, share, trials)
-
-    def applied_to(self, compute: ComputeSettings) -> ComputeSettings:
-        device = "cuda" if self.gpus else "cpu"
-        return compute.model_copy(update={"device": device, "cpus_per_worker": self.cpus})
+def worker_task(function: Callable[..., Any], allocation: Allocation, *, reuse: bool) -> Any:
+    """Runs where a trial would. It is tried again if its node is lost, not if it raises."""
+    resources = {"num_cpus": allocation.cpus, "num_gpus": allocation.gpus}
+    return ray.remote(max_retries=TASK_RETRIES, max_calls=0 if reuse else 1, **resources)(function)  # type: ignore[call-overload]
 
 
-def on_worker(function: Callable[..., Result], compute: ComputeSettings, *arguments: Any) -> Result:
-    """Runs `function(compute, *arguments)` where a trial would run."""
-    allocation = Allocation.plan(compute, workers=1, trials=1)
-    task = ray.remote(function).options(num_cpus=allocation.cpus, num_gpus=allocation.gpus)
-    return gather([task.remote(allocation.applied_to(compute), *arguments)])[0]
+def finished(tasks: Iterator[Any], allocation: Allocation, at_once: int) -> Iterator[Any]:
+    """The results as they come. A task starts when it is taken from `tasks`."""
+    running = list(itertools.islice(tasks, at_once))
+    while running:
+        done, running = ray.wait(running, timeout=WAIT_SECONDS)
+        if not done and not any(map(allocation.fit_on, live_nodes())):
+            say(f"Waiting {allocation.waiting_for(1)}")
+        yield from gather(done)
+        running += itertools.islice(tasks, len(done))
 
 
 def gather(references: list[Any]) -> list[Any]:
@@ -112,22 +104,9 @@ def gather(references: list[Any]) -> list[Any]:
         raise
 
 
-def beside_driver() -> dict[str, float]:
-    """A resource that only the driver's machine has."""
-    return {f"node:{ray.util.get_node_ip_address()}": 0.001}
-
-
-def placement_for(source: Location) -> dict[str, Any]:
-    """Options for tasks that read `source`. Other machines may not see a local path."""
-    if not source.is_local:
-        return {"num_cpus": 1}
-    (mine,) = beside_driver()
-    has_cpus = any(node.get("CPU") for node in _nodes() if mine in node)
-    return {"num_cpus": int(has_cpus), "resources": beside_driver()}
-
-
-def _nodes() -> list[dict[str, float]]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+def beside_driver() -> dict[str, str]:
+    """Selects the driver's node by its label."""
+    return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from i2i.errors import UserError
 from i2i.report.text import duration, say, show_table
 from i2i.settings import Settings
 from i2i.stages import is_embedded
-from i2i.stages.cluster import Cluster, on_worker
+from i2i.stages.cluster import Cluster
 
 SECONDS = 2
 SMALL_BATCH_PIXELS = 8 * 64**2  # A CPU's time for a larger batch is that of one sample, multiplied.
@@ -28,8 +28,7 @@ def show_cost(settings: Settings, plan: list[dict[str, Any]]) -> dict[str, Any]:
             times = _time_steps(settings.compute, settings)
         else:
             with Cluster() as cluster:
-                cluster.connect()
-                times = on_worker(_time_steps, settings.compute, settings)
+                times = cluster.on_worker(_time_steps, settings.compute, settings)
     except UserError as error:  # A plan for a cluster is often looked at on a laptop.
         say(f"The cost cannot be timed here: {error}")
         return {"execution": None, "hours": None, "gpu_hours": None}

@@ -1,5 +1,6 @@
 """Folders to Parquet shards, in parallel Ray tasks."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -12,7 +13,8 @@ from i2i.data.packing import listing_file, pack
 from i2i.data.shards import MANIFEST, Dataset
 from i2i.errors import UserError
 from i2i.report.text import say, show_rejected
-from i2i.stages.cluster import Cluster, gather, placement_for
+from i2i.stages.capacity import live_nodes
+from i2i.stages.cluster import TASK_RETRIES, Cluster, beside_driver, gather
 from i2i.storage import Location, Stored
 
 # Up to this much, the driver's threads have finished before Ray's workers would have started.
@@ -31,7 +33,7 @@ def survey(source: Location, root: Location) -> Dataset | Layout:
     # A folder of images may have a manifest.json of its own.
     files = (source / "train").files() if (source / MANIFEST).exists() else []
     if any(file.path.endswith(".parquet") for file in files):
-        return Dataset.open(source)
+        return Dataset.open(source.patiently())
     return find_layout(source, without=root)
 
 
@@ -40,7 +42,11 @@ def training_counts(found: Dataset | Layout) -> dict[str, int]:
 
 
 def ingest(source: Location, found: Dataset | Layout, root: Location, cluster: Cluster) -> Dataset:
-    dataset = found if isinstance(found, Dataset) else _store(source, found, root, cluster)
+    dataset = (
+        found
+        if isinstance(found, Dataset)
+        else _store(source.patiently(), found, root.patiently(), cluster)
+    )
     counts = dataset.manifest.counts
     for split, domains in counts.items():
         say(f"{split}: " + ", ".join(f"{count:,} {domain}" for domain, count in domains.items()))
@@ -67,8 +73,15 @@ def _store(source: Location, layout: Layout, root: Location, cluster: Cluster) -
 
     def on_ray(function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> Iterable[Any]:
         cluster.connect()
-        task = ray.remote(function).options(**placement_for(source))
-        return gather([task.remote(*job) for job in jobs])
+        task: Any = ray.remote(function)
+        # Other machines may not see a local path, and no GPU node is started just to read files.
+        if not source.is_local and any(node.get("CPU") for node in live_nodes()):
+            task = task.options(num_cpus=1, max_retries=TASK_RETRIES)
+            at_once = int(sum(node.get("CPU", 0) for node in live_nodes()))
+        else:
+            task = task.options(num_cpus=0, label_selector=beside_driver())
+            at_once = os.cpu_count() or 1
+        return ahead(lambda job: gather([task.remote(*job)])[0], jobs, at_once)
 
     dataset = pack(source, layout, seen, on_threads if small and source.is_local else on_ray)
     Seen(fingerprint=dataset.manifest.fingerprint).write(seen)

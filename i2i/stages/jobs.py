@@ -1,12 +1,13 @@
 """Descriptions of work that travel from the driver to workers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from i2i.config import ComputeSettings, EvaluationSettings
 from i2i.data.shards import Dataset
 from i2i.data.splits import Splits
 from i2i.methods.settings import MethodSettings
+from i2i.stages.budget import Allowance
 from i2i.stages.records import SweepFolder, TrialRecord
 from i2i.storage import Location
 
@@ -47,6 +48,20 @@ class TrialJob:
     task: Task
     compute: ComputeSettings
     sweep: SweepFolder
+    workers: int = 1
+    allowance: Allowance = field(default_factory=Allowance)
+
+    def record(self) -> TrialRecord:
+        """As stored, or a new one."""
+        return self.sweep.trial(self.id).record() or TrialRecord(
+            id=self.id,
+            method=self.method,
+            stage=self.settings.stages()[self.stage].name,
+            parent=self.parent.id if self.parent else None,
+            values=self.values,
+            first_step=self.first_step,
+            last_step=self.settings.last_step(self.stage),
+        )
 
     @property
     def first_step(self) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import optuna
 from optuna.storages.journal import BaseJournalBackend, JournalStorage
 
+from i2i.data.ahead import ahead, threads_for
 from i2i.storage import Location
 
 
@@ -17,6 +18,13 @@ class ObjectJournal(BaseJournalBackend):
         self.length = 0
 
     def read_logs(self, log_number_from: int) -> Iterator[dict[str, Any]]:
+        if log_number_from == 0:  # A long journal is slow to read one request after another.
+            names = [name for name in self.folder.children() if name.endswith(".json")]
+            stored = [self._entry(n) for n in range(len(names))]
+            for data in ahead(Location.read, stored, threads_for(self.folder)):
+                log_number_from += 1
+                self.length = max(self.length, log_number_from)
+                yield json.loads(data)
         for number in itertools.count(log_number_from):
             try:
                 data = self._entry(number).read()

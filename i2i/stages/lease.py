@@ -31,6 +31,8 @@ def lease(sweep: Location) -> Iterator[None]:
     mine, successor = folder / str(number + 1), folder / str(number + 2)
     if not mine.create(uuid.uuid4().hex.encode()):
         raise taken
+    # From here a failed request is not waited out: the next renewal soon follows it.
+    mine, successor = mine.patiently(False), successor.patiently(False)
     finished, lost = threading.Event(), threading.Event()
 
     def renew() -> None:

@@ -3,7 +3,7 @@
 from i2i.errors import UserError
 from i2i.inference.card import CARD, ModelCard, copy_model, read_card
 from i2i.methods import METHODS
-from i2i.stages.records import Pointer, SweepFolder
+from i2i.stages.records import Pointer, SweepFolder, best_so_far
 from i2i.storage import Location
 
 
@@ -16,7 +16,17 @@ def pull(
         near = [str(location / "sweeps" / name) for name in (location / "sweeps").children()]
         remedy = f"It holds {', '.join(near)}." if near else "Give ROOT/sweeps/NAME."
         raise UserError(f"{location} is not a sweep. {remedy}")
-    sources = _of_trial(sweep, trial) if trial else _published(sweep)
+    sources = _sources(sweep, trial)
+    try:
+        return _copy(sources, out, method)
+    except (FileNotFoundError, UserError):
+        # A trial that ends removes all its models but the best, which may have become another.
+        if (now := _sources(sweep, trial)) == sources:
+            raise
+        return _copy(now, out, method)
+
+
+def _copy(sources: dict[str, Location], out: Location, method: str | None) -> dict[str, ModelCard]:
     if method not in (None, "all", *sources):
         raise UserError(f"There is no {method} model to pull, only: {', '.join(sources)}.")
     sources = {name: folder for name, folder in sources.items() if method in (None, "all", name)}
@@ -28,13 +38,17 @@ def pull(
     return {name: copy_model(folder, out / name) for name, folder in sources.items()}
 
 
-def _published(sweep: SweepFolder) -> dict[str, Location]:
+def _sources(sweep: SweepFolder, trial: str | None) -> dict[str, Location]:
+    """The published models, and for a method that has none yet, its best so far."""
+    if trial:
+        return _of_trial(sweep, trial)
     pointers = {name: file for name in METHODS if (file := sweep.pointer(name)).exists()}
-    if not pointers:
-        raise UserError(
-            f"{sweep.location} has published nothing yet. --trial pulls a trial's best."
-        )
-    return {name: sweep.published(Pointer.read(file).model) for name, file in pointers.items()}
+    published = {name: sweep.published(Pointer.read(file).model) for name, file in pointers.items()}
+    best = best_so_far(sweep.records()) if len(published) < len(METHODS) else {}
+    so_far = {name: sweep.trial(r.id).model(r.best_step or 0) for name, r in best.items()}
+    if not published and not so_far:
+        raise UserError(f"{sweep.location} has no model yet. Each validation stores one.")
+    return dict(sorted((so_far | published).items()))
 
 
 def _of_trial(sweep: SweepFolder, trial: str) -> dict[str, Location]:

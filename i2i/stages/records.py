@@ -6,7 +6,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from i2i.config import Value
-from i2i.metrics.scores import Measurement, Scores
+from i2i.data.ahead import ahead, threads_for
+from i2i.methods import METHODS
+from i2i.metrics.scores import Measurement, Scores, choose
 from i2i.storage import Location, Stored
 
 
@@ -27,17 +29,28 @@ class TrialRecord(Stored):
     stage: str
     parent: str | None = None
     values: dict[str, Value | None]
-    state: Literal["running", "complete", "pruned", "failed"] = "running"
+    state: Literal["running", "paused", "crashed", "complete", "pruned", "failed"] = "running"
+    """The next launch continues a trial in one of the first three. The budget pauses trials."""
     error: str | None = None
     step: int = 0
     """Of the stored training state. 0 before there is one."""
+    states: dict[int, str] = Field(default_factory=dict)
+    """The SHA-256 of each stored training state, by step."""
     first_step: int = 0
     last_step: int = 0
     seconds: float = 0
-    gpus: float = 0
-    """Of all its workers together."""
+    gpu_seconds: float = 0
+    cpu_worker_seconds: float = 0
     validations: dict[int, Measurement] = Field(default_factory=dict)
     best_step: int | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ("complete", "pruned", "failed")
+
+    @property
+    def device_seconds(self) -> float:
+        return self.gpu_seconds + self.cpu_worker_seconds
 
     @property
     def best_scores(self) -> Scores | None:
@@ -46,8 +59,18 @@ class TrialRecord(Stored):
     @property
     def seconds_left(self) -> float | None:
         done = self.step - self.first_step
-        running = self.state == "running" and done > 0
+        running = not self.ended and done > 0
         return self.seconds * (self.last_step - self.step) / done if running else None
+
+
+def best_so_far(records: list[TrialRecord]) -> dict[str, TrialRecord]:
+    """For each method that has one, by the rule that picks the winner."""
+    best = {}
+    for name, method in METHODS.items():
+        own = [r for r in records if r.method == name and r.state != "failed"]
+        if scores := {place: r.best_scores for place, r in enumerate(own) if r.best_scores}:
+            best[name] = own[choose(scores, method.tie_break)]
+    return best
 
 
 @dataclass(frozen=True)
@@ -74,9 +97,9 @@ class TrialFolder:
     def tidy(self, record: TrialRecord) -> None:
         """Removes older states and, once the trial has ended, all models but its best."""
         for name in (self.location / "state").children():
-            if name != self.state(record.step).name:
+            if name not in [self.state(step).name for step in record.states]:
                 (self.location / "state" / name).delete()
-        if record.state != "running":
+        if record.ended:
             for name in (self.location / "models").children():
                 if name != str(record.best_step):
                     (self.location / "models" / name).delete()
@@ -106,7 +129,8 @@ class SweepFolder:
         return TrialFolder(self.location / "trials" / trial_id)
 
     def records(self) -> list[TrialRecord]:
-        records = (self.trial(name).record() for name in (self.location / "trials").children())
+        folders = map(self.trial, (self.location / "trials").children())
+        records = ahead(TrialFolder.record, folders, threads_for(self.location))
         return sorted(filter(None, records), key=lambda r: (r.method, len(r.id), r.id))
 
     def pointer(self, method: str) -> Location:

@@ -5,7 +5,7 @@ handed the interrupted trials and then those still missing.
 """
 
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 from ray import tune
@@ -17,7 +17,10 @@ from i2i.metrics.scores import choose
 from i2i.report.progress import Progress, stage_progress
 from i2i.report.text import say, score_cells, searched_values
 from i2i.settings import Settings
-from i2i.stages.cluster import Allocation, Cluster, beside_driver, environment, on_worker
+from i2i.stages import is_embedded
+from i2i.stages.budget import Allowance, Budget, Purse
+from i2i.stages.capacity import Allocation
+from i2i.stages.cluster import Cluster, beside_driver, environment
 from i2i.stages.jobs import Task, TrialJob
 from i2i.stages.records import SweepFolder, TrialRecord
 from i2i.stages.space import Space
@@ -53,8 +56,9 @@ class StagePlan:
     task: Task
     sweep: SweepFolder
     allocation: Allocation
+    on_cluster: bool = field(default_factory=lambda: not is_embedded())
 
-    def job(self, trial_id: str, values: dict[str, Any]) -> TrialJob:
+    def job(self, trial_id: str, values: dict[str, Any], allowance: Allowance) -> TrialJob:
         return TrialJob(
             id=trial_id,
             method=self.method,
@@ -65,80 +69,90 @@ class StagePlan:
             task=self.task,
             compute=self.allocation.applied_to(self.settings.compute),
             sweep=self.sweep,
+            workers=self.settings.workers,
+            allowance=allowance,
         )
 
-    def drive(self, config: dict[str, Any]) -> dict[str, Any]:
-        job = self.job(config["id"], config["values"])
+    def drive(self, config: dict[str, Any]) -> None:
+        job = self.job(config["id"], config["values"], Allowance(*config["allowance"]))
         rungs = rung_steps(job.settings, self.stage, self.settings.rungs)
         halving = Halving(self.sweep.journal, self.study, config["number"], rungs)
-        return {"crash": train(job, halving, self.settings.workers, self.allocation)}
+        train(job, halving, self.allocation, self.on_cluster)
+
+
+@dataclass
+class Running:
+    number: int
+    job: TrialJob
+    spent_before: float
+    stored: int
 
 
 class StudySearcher(Searcher):
     """Hands the study's trials to Tune, and what they store back to the study."""
 
     def __init__(
-        self,
-        study: Study,
-        plan: StagePlan,
-        wanted: int,
-        progress: Progress,
-        crashes: dict[str, str],
+        self, study: Study, plan: StagePlan, wanted: int, progress: Progress, purse: Purse
     ) -> None:
         super().__init__()
-        self.study, self.plan, self.progress, self.crashes = study, plan, progress, crashes
+        self.study, self.plan, self.progress, self.purse = study, plan, progress, purse
         self.queue = study.to_run(wanted)
-        self.running: dict[str, tuple[int, TrialJob]] = {}
-        self.stored: dict[str, int] = {}
-        self.executions: set[str] = set()
+        self.running: dict[str, Running] = {}
+        self.said: set[str] = set()
+        self.crashed: list[str] = []
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its searcher for a restore that is never asked of it.
 
     def suggest(self, trial_id: str) -> Any:
+        if self.purse.offer().is_spent():
+            return None if self.running else Searcher.FINISHED  # Those may leave some over.
         number, values = next(self.queue, (None, {}))
         if number is None:
             return Searcher.FINISHED
-        job = self.plan.job(self.study.trial_id(number), values)
-        self.running[trial_id] = number, job
-        record = job.sweep.trial(job.id).record()
-        self.progress.set(job.id, job.share_done(record.step if record else 0))
-        verb = f"continues from step {record.step:,}" if record else "starts"
+        allowance = self.purse.grant(trial_id)
+        job = self.plan.job(self.study.trial_id(number), values, allowance)
+        record = job.record()
+        self.running[trial_id] = Running(number, job, record.device_seconds, record.step)
+        self.progress.set(job.id, job.share_done(record.step))
+        verb = f"continues from step {record.step:,}" if record.step else "starts"
         say(f"  {job.id} {verb}: {searched_values(job.values)}")
-        return {"id": job.id, "number": number, "values": values}
+        return {"id": job.id, "number": number, "values": values, "allowance": astuple(allowance)}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        _, job = self.running[trial_id]
-        if "step" in result:
-            if result["execution"] not in self.executions:
-                self.executions.add(result["execution"])
-                say(f"  {job.id} trains on {result['execution']}")
+        running = self.running[trial_id]
+        job = running.job
+        if "note" in result:
+            say(f"  {job.id} {result['note']}")
+        elif "step" in result:
+            for note in result["notes"]:  # Repeated in every report, and by every trial.
+                if note not in self.said:
+                    self.said.add(note)
+                    say(f"  {job.id} {note}")
             self.progress.advance(job.id, job.share_done(result["step"]))
-            if result["stored"] != self.stored.get(job.id):
-                self.stored[job.id] = result["stored"]
-                self._catch_up(trial_id)
+            if result["stored"] != running.stored:
+                running.stored = result["stored"]
+                self.study.record(running.number, job.record())
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        _, job = self.running[trial_id]
-        record = self._catch_up(trial_id)
+        running = self.running.pop(trial_id)
+        job, record = running.job, running.job.record()
+        self.study.record(running.number, record)
+        self.purse.settle(trial_id, record.device_seconds - running.spent_before)
         self.progress.set(job.id, 1)
-        if record is None or record.state == "running":
+        if record.state == "crashed" or (error and not record.ended):
             # It stays unfinished in the study, so the next launch tries it again.
-            self.crashes[job.id] = (result or {}).get("crash") or "its driver was lost"
-            say(f"  {job.id} crashed: {self.crashes[job.id]}")
+            self.crashed.append(job.id)
+            say(f"  {job.id} crashed: {record.error or 'its driver was lost'}")
         elif record.state == "failed":
             say(f"  {job.id} failed: {record.error}")
+        elif record.state == "running":
+            say(f"  {job.id} reached the end of the budget before it could go on")
         else:
             kid = score_cells(record.best_scores)[1]
             say(f"  {job.id} {record.state} at step {record.step:,}: KID × 1000 is {kid}")
-
-    def _catch_up(self, trial_id: str) -> TrialRecord | None:
-        number, job = self.running[trial_id]
-        if record := job.sweep.trial(job.id).record():
-            self.study.record(number, record)
-        return record
 
 
 @dataclass
@@ -146,11 +160,14 @@ class Search:
     settings: Settings
     sweep: SweepFolder
     cluster: Cluster
-    crashes: dict[str, str] = field(default_factory=dict)
+    budget: Budget
+    crashed: list[str] = field(default_factory=list)
+    over_budget: bool = False
     stages_begun: int = 0
 
     def run(self, method: str, task: Task) -> None:
-        base, parent = self.settings.methods()[method], None
+        settings = self.settings
+        base, parent = settings.methods()[method], None
         for index, stage in enumerate(base.stages()):
             self.stages_begun += 1
             name = f"{parent.id}-{stage.name}" if parent else method
@@ -160,48 +177,55 @@ class Search:
                 if record := folder.record():
                     study.record(number, record)
                     folder.tidy(record)
-            wanted = study.space.trials(self.settings.trials)
-            if study.unfinished() or study.started() < wanted:
-                self.cluster.connect()
-                allocation = Allocation.plan(self.settings.compute, self.settings.workers, wanted)
-                plan = StagePlan(
-                    name, method, index, base, parent, self.settings, task, self.sweep, allocation
+            wanted, crashed = study.space.trials(settings.trials), len(self.crashed)
+            allowance = self.budget.for_stage(method, stage.name, self.sweep.records())
+            if study.left(wanted) and not allowance.is_spent():
+                allocation = self.cluster.capacity().allocate(
+                    settings.compute, settings.workers, wanted
                 )
-                self._tune(study, plan, wanted)
+                plan = StagePlan(
+                    name, method, index, base, parent, settings, task, self.sweep, allocation
+                )
+                self._tune(study, plan, wanted, allowance)
+            self.over_budget |= study.left(wanted) > len(self.crashed) - crashed
             # A fork starts from a trial's last state, so that is the one to compare.
-            records = [self.sweep.trial(study.trial_id(n)).record() for n in range(study.started())]
-            complete = {r.id: r for r in records if r and r.state == "complete"}
+            own = {study.trial_id(number) for number in range(study.started())}
+            records = self.sweep.records()
+            complete = {r.id: r for r in records if r.id in own and r.state == "complete"}
             if not complete:
                 return
             last = {name: r.validations[r.step].main for name, r in complete.items()}
             parent = complete[choose(last, base.tie_break)]
             base = base.with_values(parent.values)
 
-    def _tune(self, study: Study, plan: StagePlan, wanted: int) -> None:
+    def _tune(self, study: Study, plan: StagePlan, wanted: int, allowance: Allowance) -> None:
         stages = sum(len(method.stages()) for method in self.settings.methods().values())
         label = (
             f"[{self.stages_begun}/{stages}] {plan.method} {plan.base.stages()[plan.stage].name}"
         )
         allocation = plan.allocation
-        left = len(study.unfinished()) + max(wanted - study.started(), 0)
+        left = study.left(wanted)
         say(
             f"{label}: {left} trial(s), {allocation.trials_at_once} at a time, "
-            f"each on {self.settings.workers} × "
-            + (f"{allocation.gpus:g} GPU" if allocation.gpus else f"{allocation.cpus} CPU core(s)")
+            f"each on {self.settings.workers} × {allocation}"
         )
         if plan.stage == 0:
-            on_worker(store_real_features, self.settings.compute, plan.task, plan.base)
+            self.cluster.on_worker(store_real_features, self.settings.compute, plan.task, plan.base)
         # A trial's driver only waits. With a CPU it would starve its workers on a small machine.
-        resources = tune.PlacementGroupFactory([{"memory": 1e6, **beside_driver()}])
+        resources = tune.PlacementGroupFactory(
+            [{"memory": 1e6}], bundle_label_selector=[beside_driver()]
+        )
+        purse = Purse(allowance, left, allocation.trials_at_once)
         with (
             stage_progress(label, left) as progress,
             tempfile.TemporaryDirectory(prefix="i2i-tune-") as scratch,
             environment(TUNE_ENVIRONMENT),
         ):
+            searcher = StudySearcher(study, plan, wanted, progress, purse)
             tune.Tuner(
                 tune.with_resources(lambda config: plan.drive(config), resources),
                 tune_config=tune.TuneConfig(
-                    search_alg=StudySearcher(study, plan, wanted, progress, self.crashes),
+                    search_alg=searcher,
                     num_samples=left,
                     max_concurrent_trials=allocation.trials_at_once,
                     trial_name_creator=lambda trial: trial.config["id"],
@@ -211,3 +235,4 @@ class Search:
                     name="stage", storage_path=scratch, verbose=0, callbacks=[NoTrialLines()]
                 ),
             ).fit()
+        self.crashed += searcher.crashed

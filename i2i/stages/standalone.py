@@ -1,11 +1,12 @@
 """Scores any model on any data set, outside a sweep."""
 
+from i2i.data.shards import Dataset
 from i2i.errors import UserError
 from i2i.inference.card import ModelCard
 from i2i.metrics.scores import Measurement
 from i2i.settings import Settings
 from i2i.stages import is_embedded
-from i2i.stages.cluster import Cluster, on_worker
+from i2i.stages.cluster import Cluster
 from i2i.stages.ingest import ingest, survey, training_counts
 from i2i.stages.jobs import Task
 from i2i.stages.plan import storage_root
@@ -25,10 +26,14 @@ def evaluate_model(
             f"The model's domains are {', '.join(card.domains)}, but {source} has "
             f"{', '.join(domains)}. Rename the folders, or import the model with --domains."
         )
+    root.check_writable()
+    model, root = model.patiently(), root.patiently()
     with Cluster() as cluster:
+        if not is_embedded():
+            for place in (model, root, *([source] if isinstance(found, Dataset) else [])):
+                cluster.capacity().check_reaches(place, settings.compute)
         dataset = ingest(source, found, root, cluster)
         task = Task.of(dataset, card.domains, card.size, settings.evaluation, root)
         if is_embedded():
             return assess_on_test(settings.compute, task, model)[0]
-        cluster.connect()
-        return on_worker(assess_on_test, settings.compute, task, model)[0]
+        return cluster.on_worker(assess_on_test, settings.compute, task, model)[0]

@@ -3,10 +3,9 @@
 from typing import Any
 
 from i2i.errors import UserError
-from i2i.metrics.scores import choose
+from i2i.methods import METHODS
 from i2i.report.text import SCORE_HEADINGS, duration, say, score_cells, searched_values, show_table
-from i2i.settings import load_settings
-from i2i.stages.records import SweepFolder
+from i2i.stages.records import SweepFolder, best_so_far
 from i2i.storage import Location
 
 
@@ -21,13 +20,10 @@ def show_status(location: Location) -> dict[str, Any]:
 
 
 def _show_sweep(sweep: SweepFolder) -> dict[str, Any]:
-    methods, records = load_settings(str(sweep.config)).methods(), sweep.records()
-    best = {}
-    for name, method in methods.items():
-        if scored := {r.id: r.best_scores for r in records if r.method == name and r.best_scores}:
-            best[name] = choose(scored, method.tie_break)
-    published = [name for name in methods if sweep.pointer(name).exists()]
-    gpu_seconds = sum(record.seconds * record.gpus for record in records)
+    records = sweep.records()
+    best = {method: record.id for method, record in best_so_far(records).items()}
+    published = [name for name in METHODS if sweep.pointer(name).exists()]
+    gpu_seconds = sum(record.gpu_seconds for record in records)
 
     say(f"{sweep.location}, as of each trial's last checkpoint. A star marks the best so far.")
     show_table(
@@ -45,11 +41,14 @@ def _show_sweep(sweep: SweepFolder) -> dict[str, Any]:
             for record in records
         ],
     )
+    for record in records:
+        if record.error:
+            say(f"{record.id} {record.state}: {record.error}")
     say(f"GPU-hours spent: {gpu_seconds / 3600:.2f}. Published: {', '.join(published) or 'none'}.")
     return {
         "uri": str(sweep.location),
         "trials": [
-            record.model_dump(exclude={"format", "validations"})
+            record.model_dump(exclude={"format", "validations", "states"})
             | {"scores": record.best_scores and record.best_scores.model_dump()}
             for record in records
         ],

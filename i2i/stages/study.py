@@ -35,7 +35,10 @@ class Study:
         return [trial.number for trial in self._trials(TrialState.RUNNING)]
 
     def started(self) -> int:
-        return len(self.study.trials) - len(self._trials(TrialState.WAITING))
+        return len(self._trials()) - len(self._trials(TrialState.WAITING))
+
+    def left(self, wanted: int) -> int:
+        return len(self.unfinished()) + max(wanted - self.started(), 0)
 
     def to_run(self, wanted: int) -> Iterator[tuple[int, dict[str, Any]]]:
         """Interrupted trials and then new ones, each asked for only when it can start."""
@@ -52,7 +55,7 @@ class Study:
 
     def record(self, number: int, record: TrialRecord) -> None:
         """Brings the study up to what the trial has stored."""
-        known = self.study.trials[number]
+        known = self._trials()[number]
         if known.state.is_finished():
             return
         for step, measurement in record.validations.items():
@@ -66,12 +69,12 @@ class Study:
             self._live(number).set_user_attr("error", record.error)
             self.study.tell(number, state=TrialState.FAIL)
 
-    def _trials(self, state: TrialState) -> list[optuna.trial.FrozenTrial]:
-        return self.study.get_trials(deepcopy=False, states=[state])
+    def _trials(self, *states: TrialState) -> list[optuna.trial.FrozenTrial]:
+        return self.study.get_trials(deepcopy=False, states=states or None)
 
     def _live(self, number: int) -> optuna.Trial:
         # Optuna has no public way back to a running trial.
-        return optuna.Trial(self.study, self.study.trials[number]._trial_id)
+        return optuna.Trial(self.study, self._trials()[number]._trial_id)
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,10 @@
 
 import os
 import shlex
+import time
 from typing import Any
 
+from i2i.data.shards import Dataset
 from i2i.inference.card import ModelCard
 from i2i.metrics.weights import fetch_all
 from i2i.report.model_card import target_flag
@@ -17,7 +19,8 @@ from i2i.report.text import (
     show_table,
 )
 from i2i.settings import Settings
-from i2i.stages import demo
+from i2i.stages import demo, is_embedded
+from i2i.stages.budget import Budget
 from i2i.stages.cluster import Cluster
 from i2i.stages.cost import show_cost
 from i2i.stages.ingest import ingest, survey, training_counts
@@ -32,7 +35,7 @@ from i2i.storage import Location
 
 
 def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
-    root = storage_root(settings.storage)
+    root, started = storage_root(settings.storage), time.time()
     if settings.data is None:
         say("No --data was given, so this is the demo: drawn landscapes in three domains.")
         counts = demo.TRAINING_COUNTS
@@ -46,11 +49,18 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
         return described | show_cost(planned, plan)
 
     root.check_writable()
-    fetch_all()
-    if settings.data is None:
-        source = demo.draw_demo(root)
-        found = survey(source, root)
+    root = root.patiently()
     with Cluster() as cluster:
+        if not is_embedded():  # Now, before any node is asked for.
+            capacity = cluster.capacity()
+            capacity.allocate(settings.compute, settings.workers, settings.trials)
+            capacity.check_reaches(root, settings.compute)
+            if settings.data and isinstance(found, Dataset):
+                capacity.check_reaches(found.location, settings.compute)
+        fetch_all()
+        if settings.data is None:
+            source = demo.draw_demo(root)
+            found = survey(source, root)
         dataset = ingest(source, found, root, cluster)
         counts = dataset.manifest.counts["train"]
         settings = settings.for_data(counts)
@@ -64,7 +74,7 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
         say(f"Sweep: {sweep.location}")
         with lease(sweep.location):
             store_config(sweep, settings)
-            search, winners = Search(settings, sweep, cluster), {}
+            search, winners = Search(settings, sweep, cluster, Budget(settings, started)), {}
             for name, task in tasks.items():
                 search.run(name, task)
                 if card := publish(sweep, name, settings, task, cluster):
@@ -75,14 +85,20 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
     show_rejected(dataset.manifest.rejected)  # Again, since the first time may be hours ago.
     if records:
         _summarise(sweep, records, winners, source / "test" if settings.data is None else None)
-    errors = [f"No {name.upper()} trial ended well." for name in tasks if name not in winners]
-    errors += [f"{trial} crashed. The same command tries it again." for trial in search.crashes]
+    if search.over_budget:
+        say(
+            "The budget ended the search. The same command continues it, as far as --budget allows."
+        )
+    tried = {record.method for record in records} if search.over_budget else tasks
+    errors = [f"No {name.upper()} trial ended well." for name in tried if name not in winners]
+    errors += [f"{trial} crashed. The same command tries it again." for trial in search.crashed]
     return {
         "uri": str(sweep.location),
         "data": str(dataset.location),
         "rejected": [file.model_dump() for file in dataset.manifest.rejected],
         "trials": result_rows(records, winners),
         "models": {name: str(sweep.best(name)) for name in winners},
+        "over_budget": search.over_budget,
         "errors": errors,
     }
 
@@ -110,7 +126,7 @@ def _summarise(
     )
     for record in records:
         if record.error:
-            say(f"{record.id} failed: {record.error}")
+            say(f"{record.id} {record.state}: {record.error}")
     for name, card in winners.items():
         say(f"{name.upper()} on test. The model and samples.png are in {sweep.best(name)}")
         if card.test:

@@ -1,63 +1,137 @@
-"""A trial as a Ray Train run, started from a Tune trial."""
+"""A trial as a Ray Train run, started from a Tune trial, and started again when it is lost."""
 
 import functools
+import os
+import re
+import tempfile
+import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-import pyarrow.fs
 import ray.train
+from ray import tune
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.tune.integration.ray_train import TuneReportCallback
 
-from i2i.stages.cluster import Allocation
+from i2i.errors import UserError
+from i2i.stages.capacity import Allocation
+from i2i.stages.janitor import hire_janitor
 from i2i.stages.jobs import TrialJob
 from i2i.stages.study import Halving
+from i2i.stages.watchdog import Watchdog
 
-RETRIES = 2  # For crashes. A diverged trial ends in good order, so it is not retried.
+RETRIES = 2  # For crashes in a row. A diverged trial ends in good order, so it is not retried.
+NODE_DEATH_SECONDS = 40  # Ray has noticed a lost node by then.
+OUT_OF_MEMORY = re.compile(
+    r"out of memory|MemoryError|can't allocate memory|low on memory|not fit in the memory"
+)
 
 
-def train(job: TrialJob, halving: Halving, workers: int, allocation: Allocation) -> str | None:
-    """Returns the error if the run kept crashing."""
+def train(job: TrialJob, halving: Halving, allocation: Allocation, on_cluster: bool) -> None:
+    """Ends with the trial's record telling how it went, unless the budget ended before it began."""
+    folder, crashes, lost_before = job.sweep.trial(job.id), 0, _lost_nodes()
+    record = job.record()
+    stored, allowance, spent_before = record.step, job.allowance, record.device_seconds
+    while not allowance.is_spent(spent := record.device_seconds - spent_before):
+        # Each attempt is more patient, in case the last one was only slow.
+        compute = job.compute.model_copy(
+            update={"hang_seconds": job.compute.hang_seconds * 2**crashes}
+        )
+        left = replace(allowance, seconds=allowance.seconds - spent)
+        try:
+            _attempt(replace(job, compute=compute, allowance=left), halving, allocation, on_cluster)
+            return
+        except ray.train.TrainingFailedError as error:
+            if isinstance(
+                getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError
+            ):
+                tune.report({"note": f"waits {allocation.waiting_for(job.workers)}"})
+                continue
+            cause = _cause(error)
+        if (record := job.record()).ended:
+            return
+        if record.step > stored:
+            stored, crashes, lost_before = record.step, 0, _lost_nodes()
+        crashes += 1
+        if crashes > RETRIES and on_cluster and len(ray.nodes()) > 1:
+            time.sleep(NODE_DEATH_SECONDS * (job.workers > 1))  # The other workers fail sooner.
+        if crashes > RETRIES + _lost_nodes() - lost_before:
+            short = OUT_OF_MEMORY.search(cause)
+            record.state = "failed" if short else "crashed"
+            record.error = f"out of memory: {cause}" if short else cause
+            record.write(folder.record_file)
+            return
+        tune.report({"note": f"is tried again after: {cause.splitlines()[-1][:300]}"})
+
+
+def _attempt(job: TrialJob, halving: Halving, allocation: Allocation, on_cluster: bool) -> None:
     make_trainer: Callable[..., Any] = DataParallelTrainer
-    if workers > 1:  # One worker needs no process group, and its driver then no torch.
+    if job.workers > 1:  # One worker needs no process group, and its driver then no torch.
         from ray.train.torch import TorchConfig, TorchTrainer
 
         from i2i.stages.rendezvous import FileRendezvous
 
-        config = FileRendezvous if allocation.embedded else TorchConfig
+        on_loopback = ray.util.get_node_ip_address() == "127.0.0.1"
+        config = FileRendezvous if on_loopback else TorchConfig
         backend = "nccl" if allocation.gpus else "gloo"
         make_trainer = functools.partial(TorchTrainer, torch_config=config(backend))
-    # Ray only checks that the workers share this folder. Trials store their own state, in a
-    # form that another launch, a fork or another number of workers can take up.
-    scratch = job.sweep.trial(job.id).location / "ray"
-    filesystem = pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(scratch.fs))
-    trainer = make_trainer(
-        _work,
-        train_loop_config={"job": job, "halving": halving},
-        scaling_config=ray.train.ScalingConfig(
-            num_workers=workers,
-            use_gpu=bool(allocation.gpus),
-            resources_per_worker={"CPU": allocation.cpus, "GPU": allocation.gpus},
-        ),
-        run_config=ray.train.RunConfig(
-            name=job.id,
-            storage_path=scratch.path,
-            storage_filesystem=None if scratch.is_local else filesystem,
-            failure_config=ray.train.FailureConfig(max_failures=RETRIES),
-            callbacks=[TuneReportCallback()],  # type: ignore[list-item]
-        ),
-    )
-    try:
+    # The watchdog cannot see its own process freeze. Train's controller can.
+    os.environ["RAY_TRAIN_WORKER_HEALTH_CHECK_TIMEOUT_S"] = str(job.compute.hang_seconds)
+    # Train keeps only its own notes here. Trials store their state themselves, in a form that
+    # another launch, a fork or another number of workers can take up.
+    with tempfile.TemporaryDirectory(prefix="i2i-train-") as scratch:
+        trainer = make_trainer(
+            _work,
+            train_loop_config={"job": job, "halving": halving},
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=job.workers,
+                use_gpu=bool(allocation.gpus),
+                resources_per_worker={"CPU": allocation.cpus, "GPU": allocation.gpus},
+            ),
+            run_config=ray.train.RunConfig(
+                name=job.id,
+                storage_path=scratch,
+                # Train restarts after a drained node by itself. All else comes back to `train`.
+                failure_config=ray.train.FailureConfig(controller_failure_limit=0),  # type: ignore[call-arg]
+                callbacks=[TuneReportCallback()],  # type: ignore[list-item]
+            ),
+        )
+        if on_cluster:
+            ray.get(hire_janitor().note.remote(trainer.train_run_context.run_id))
         trainer.fit()
-    except ray.train.TrainingFailedError as error:
-        causes = getattr(error, "worker_failures", {}).values()
-        return str(next(iter(causes), error)).strip()
-    finally:
-        scratch.delete()
-    return None
 
 
 def _work(config: dict[str, Any]) -> None:
-    from i2i.stages.trial import Trial  # Only workers import torch.
+    import torch  # Only workers import it.
 
-    Trial(config["job"], ray.train.report, config["halving"]).run()
+    from i2i.stages.trial import Trial
+
+    job: TrialJob = config["job"]
+    watchdog = Watchdog(job.compute.hang_seconds)
+    # Ray has chosen this worker's GPU, but for this thread alone.
+    gpu = torch.cuda.current_device() if job.compute.device == "cuda" else -1
+
+    def report(progress: dict[str, Any]) -> bool:
+        ray.train.report(progress)
+        return ray.train.get_preemption_info() is not None
+
+    def run() -> None:
+        with torch.cuda.device(gpu):
+            Trial(job, report, config["halving"], watchdog).run()
+
+    watchdog.watch(run)
+
+
+def _cause(error: Exception) -> str:
+    """A message written for users, if a worker has one. Otherwise what each worker said."""
+    failures = list(getattr(error, "worker_failures", {}).values()) or [error]
+    for failure in failures:
+        if isinstance(own := getattr(failure, "_base_exc", None), UserError):
+            return str(own)
+    return "\n".join(dict.fromkeys(str(failure).strip() for failure in failures))
+
+
+def _lost_nodes() -> int:
+    return sum(not node["Alive"] for node in ray.nodes())

@@ -2,22 +2,20 @@
 
 import copy
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from safetensors.torch import load
-
 from i2i.errors import Diverged
 from i2i.inference.card import CRITIC, WEIGHTS, ModelCard
-from i2i.inference.model import Model, snapshot, write_model, write_tensors
+from i2i.inference.model import Model, snapshot, write_model
+from i2i.methods.base import Tensors
 from i2i.metrics.scores import Scores, choose
-from i2i.stages.checkpoints import Checkpoints, Write
+from i2i.stages.checkpoints import Checkpoints, DamagedState, Write, read_state
 from i2i.stages.evaluate import assess, make_evaluator
 from i2i.stages.jobs import TrialJob
-from i2i.stages.records import TrialRecord
 from i2i.stages.tables import read_rows, write_rows
-from i2i.storage import Location
+from i2i.stages.watchdog import Watchdog
 from i2i.training.compilation import share_compilation
 from i2i.training.device import Execution
 from i2i.training.trainer import Trainer
@@ -32,22 +30,17 @@ class Trial:
     def __init__(
         self,
         job: TrialJob,
-        report: Callable[[dict[str, Any]], None],
+        report: Callable[[dict[str, Any]], bool],
         trails: Callable[[int, Scores], bool],
+        watchdog: Watchdog,
     ) -> None:
-        """Every worker calls `report` together. `trails` decides pruning."""
-        self.job, self.report, self.trails = job, report, trails
-        self.folder = job.sweep.trial(job.id)
-        self.record = self.folder.record() or TrialRecord(
-            id=job.id,
-            method=job.method,
-            stage=job.settings.stages()[job.stage].name,
-            parent=job.parent.id if job.parent else None,
-            values=job.values,
-            first_step=job.first_step,
-            last_step=job.settings.last_step(job.stage),
-        )
-        task = job.task
+        """Every worker calls `report` together, and learns from it whether a node is being drained.
+
+        `trails` decides pruning.
+        """
+        self.job, self.report, self.trails, self.watchdog = job, report, trails, watchdog
+        self.started = self.stored_at = self.reported_at = time.monotonic()
+        self.folder, self.record, task = job.sweep.trial(job.id), job.record(), job.task
         # A validation is too short to repay compiling.
         self.evaluator = make_evaluator(job.compute.model_copy(update={"compile": False}), task)
         self.trainer = Trainer(
@@ -57,21 +50,36 @@ class Trial:
             task.splits.training_images,
             Execution.choose(job.compute),
         )
-        on_gpu = self.trainer.execution.device.type == "cuda"
-        self.record.gpus = on_gpu * self.trainer.team.size * job.compute.gpus_per_worker
-        self.checkpoints = Checkpoints(self.folder, self.record.step)
-        self.losses: list[dict[str, float]] = []
-        if self.record.step:
-            self._restore(self.folder.state(self.record.step), self.record.step)
-            self.losses = [
-                r for r in read_rows(self.folder.losses) if r["step"] <= self.record.step
-            ]
-        elif job.parent:
-            self._restore(job.sweep.trial(job.parent.id).state(job.parent.step), job.parent.step)
-        self.stored_at = self.reported_at = time.monotonic()
+        self.on_gpu = self.trainer.execution.device.type == "cuda"
+        self.devices = self.trainer.team.size * (job.compute.gpus_per_worker if self.on_gpu else 1)
+        self.draining = False
+        self.notes: list[str] = []
+        if not self.record.ended:
+            self.record.state, self.record.error = "running", None
+            self._restore()
+        stored = read_rows(self.folder.losses) if self.record.step else []
+        self.losses = [row for row in stored if row["step"] <= self.record.step]
+        self.checkpoints = Checkpoints(self.folder, self.record)
+
+    def _restore(self) -> None:
+        """From the last whole state: the trial's own, else its parent's, else none."""
+        job, record = self.job, self.record
+        while step := max(record.states, default=0):
+            try:
+                self.trainer.restore(read_state(self.folder, record, step), step)
+                break
+            except DamagedState as error:
+                self.notes.append(f"goes back a checkpoint, since {error}")
+                del record.states[step]
+        if not step and (parent := job.parent):
+            state = read_state(job.sweep.trial(parent.id), parent, parent.step)
+            self.trainer.restore(state, parent.step)
+        record.step = step
+        record.validations = {at: scores for at, scores in record.validations.items() if at <= step}
+        self._choose_best()
 
     def run(self) -> None:
-        if self.record.state != "running":
+        if self.record.ended:
             return
         with self.checkpoints.thread:  # After a crash too, what is on its way is stored.
             try:
@@ -80,12 +88,14 @@ class Trial:
                 if self.trainer.team.leads:
                     self._fail(error)
                     self._store([])
+            finally:
+                self.watchdog.expect("storing", long=True)
             self.checkpoints.wait()
 
     def _train(self) -> None:
         trainer, job = self.trainer, self.job
         validations = job.settings.evaluation_steps(job.stage)
-        poll = GPU_POLL_STEPS if trainer.execution.device.type == "cuda" else 1
+        poll = GPU_POLL_STEPS if self.on_gpu else 1
         patience = min(PATIENCE, validations[-1] - job.first_step)
         prepare = partial(trainer.prepare, next(trainer.batches()))
         if trainer.execution.compile:
@@ -93,7 +103,7 @@ class Trial:
         else:
             prepare()
         self._report()
-        for batch in trainer.batches():
+        for batch in self._watched(trainer.batches()):
             trainer.train(batch)
             validate = trainer.step in validations
             if validate or trainer.step % job.compute.log_every == 0:
@@ -103,28 +113,43 @@ class Trial:
                 if self._pause(validate, last=trainer.step == validations[-1]):
                     return
 
-    def _pause(self, validate: bool, last: bool) -> bool:
-        """Does what is due between two steps, and tells whether the trial has ended."""
+    def _watched(self, batches: Iterator[Tensors]) -> Iterator[Tensors]:
+        for batch in batches:
+            self.watchdog.expect("training")
+            yield batch
+            self.watchdog.expect("reading images", long=True)  # The store may be down.
+
+    def _pause(self, scheduled: bool, last: bool) -> bool:
+        """Does what is due between two steps, and tells whether this run of the trial has ended."""
         team, now = self.trainer.team, time.monotonic()
-        due = now - self.stored_at >= self.job.compute.checkpoint_seconds
-        # A store that is slow gets fewer checkpoints, not a queue of them.
-        store, report = team.leaders(
-            (not self.checkpoints.busy() and due) or validate,
-            now - self.reported_at >= REPORT_SECONDS,
-        )
-        ended = False
-        if store:
-            self.trainer.check_workers_agree()
-            if team.leads:
-                self._store(self._validate(last) if validate else [])
-            (ended,) = team.leaders(self.record.state != "running")
-        if report:
+        if team.leaders(now - self.reported_at >= REPORT_SECONDS)[0]:
             self._report()
-        return ended
+        interval = self.job.compute.checkpoint_seconds
+        due = now - self.stored_at >= (min(interval, REPORT_SECONDS) if self.draining else interval)
+        due, spent = team.leaders(
+            # A store that is slow gets fewer checkpoints, not a queue of them.
+            not self.checkpoints.busy() and due,
+            self.job.allowance.is_spent((now - self.started) * self.devices),
+        )
+        if not (due or spent or scheduled):
+            return False
+        self.watchdog.expect("validating and storing", long=True)
+        self.trainer.check_workers_agree()
+        if team.leads:
+            # At the end of the budget too, so that there is a model to publish.
+            writes = self._validate(last) if scheduled or spent else []
+            if spent and not self.record.ended:
+                self.record.state = "paused"
+            self._store(writes)
+        return team.leaders(self.record.state != "running")[0]
 
     def _report(self) -> None:
-        stored = self.checkpoints.stored_step
-        self.report({"step": self.trainer.step, "stored": stored, "execution": str(self.trainer)})
+        progress = {"step": self.trainer.step, "stored": self.checkpoints.stored.step}
+        self.draining = self.report(
+            progress | {"notes": [f"trains on {self.trainer}", *self.notes]}
+        )
+        if self.draining:
+            self.notes = ["stores every few seconds, since a node is being drained"]
         self.reported_at = time.monotonic()
 
     def _validate(self, last: bool) -> list[Write]:
@@ -151,8 +176,7 @@ class Trial:
             return []
 
         self.record.validations[trainer.step] = card.validation
-        scores = {step: measurement.main for step, measurement in self.record.validations.items()}
-        self.record.best_step = choose(scores, job.settings.tie_break)
+        self._choose_best()
         if last:
             self.record.state = "complete"
         elif self.trails(trainer.step, card.validation.main):
@@ -167,16 +191,20 @@ class Trial:
     def _fail(self, error: Diverged) -> None:
         self.record.state, self.record.error = "failed", f"at step {self.trainer.step}, {error}"
 
-    def _store(self, writes: list[Write]) -> None:
-        trainer, record = self.trainer, self.record
-        if record.state != "failed":
-            record.step = trainer.step
-            state = snapshot(trainer.state())
-            writes.append(partial(write_tensors, self.folder.state(record.step), state))
-        writes.append(partial(write_rows, self.folder.losses, list(self.losses)))
-        record.seconds += time.monotonic() - self.stored_at
-        self.stored_at = time.monotonic()
-        self.checkpoints.store(record, writes)
+    def _choose_best(self) -> None:
+        scores = {step: measurement.main for step, measurement in self.record.validations.items()}
+        self.record.best_step = choose(scores, self.job.settings.tie_break) if scores else None
 
-    def _restore(self, state: Location, step: int) -> None:
-        self.trainer.restore(load(state.read()), step)
+    def _store(self, writes: list[Write]) -> None:
+        record, state = self.record, None
+        if record.state != "failed":
+            record.step, state = self.trainer.step, snapshot(self.trainer.state())
+        seconds = time.monotonic() - self.stored_at
+        self.stored_at += seconds
+        record.seconds += seconds
+        if self.on_gpu:
+            record.gpu_seconds += seconds * self.devices
+        else:
+            record.cpu_worker_seconds += seconds * self.devices
+        losses = partial(write_rows, self.folder.losses, list(self.losses))
+        self.checkpoints.store(record, state, [*writes, losses])

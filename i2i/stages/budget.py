@@ -1,0 +1,76 @@
+"""A sweep's limit in GPU-hours or wall time, shared among its stages and then among trials."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+from i2i.settings import Settings
+from i2i.stages.records import TrialRecord
+from i2i.stages.space import Space
+
+
+@dataclass(frozen=True)
+class Allowance:
+    seconds: float = math.inf
+    """Of GPUs, or where there are none of workers, added up."""
+    deadline: float = math.inf
+    """By `time.time`."""
+
+    def is_spent(self, seconds: float = 0) -> bool:
+        return seconds >= self.seconds or time.time() >= self.deadline
+
+
+@dataclass(frozen=True)
+class Budget:
+    settings: Settings
+    started: float = field(default_factory=time.time)
+
+    def for_stage(self, method: str, stage: str, records: list[TrialRecord]) -> Allowance:
+        """Of what is left, this stage's part of the work that is left. The rest passes on."""
+        work = self._work_left(records)
+        own_and_later = list(work.values())[list(work).index((method, stage)) :]
+        share = max(own_and_later[0], 1) / max(sum(own_and_later), 1)
+        limits, now = self.settings.budget, time.time()
+        seconds = 3600 * (limits.gpu_hours or math.inf) - sum(r.device_seconds for r in records)
+        end = self.started + 3600 * (limits.hours or math.inf)
+        return Allowance(share * seconds, now + share * (end - now))
+
+    def _work_left(self, records: list[TrialRecord]) -> dict[tuple[str, str], int]:
+        """In samples, which cost the methods about the same."""
+        work = {}
+        for name, method in self.settings.methods().items():
+            for index, stage in enumerate(method.stages()):
+                steps = method.last_step(index) - (method.last_step(index - 1) if index else 0)
+                planned = Space(method, stage.space).trials(self.settings.trials) * steps
+                done = sum(
+                    steps if record.ended else max(record.step - record.first_step, 0)
+                    for record in records
+                    if (record.method, record.stage) == (name, stage.name)
+                )
+                work[name, stage.name] = max(planned - done, 0) * method.batch_size
+        return work
+
+
+class Purse:
+    """Hands out a stage's allowance. Earlier trials are served first, so that some are finished."""
+
+    def __init__(self, allowance: Allowance, trials: int, at_once: int) -> None:
+        self.left, self.deadline = allowance.seconds, allowance.deadline
+        self.waiting, self.at_once = trials, at_once
+        self.granted: dict[str, float] = {}
+
+    def offer(self) -> Allowance:
+        """For the next trial."""
+        starting = max(min(self.at_once - len(self.granted), self.waiting), 1)
+        free = self.left - sum(self.granted.values()) if self.left < math.inf else math.inf
+        return Allowance(free / starting, self.deadline)
+
+    def grant(self, trial: str) -> Allowance:
+        offer = self.offer()
+        self.granted[trial] = offer.seconds
+        self.waiting -= 1
+        return offer
+
+    def settle(self, trial: str, spent: float) -> None:
+        del self.granted[trial]
+        self.left -= spent

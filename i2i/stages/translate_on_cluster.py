@@ -1,0 +1,52 @@
+"""Translates a prefix on the cluster's workers."""
+
+import functools
+
+import ray
+
+from i2i.config import ComputeSettings
+from i2i.data.ahead import in_batches
+from i2i.data.shards import Rejected
+from i2i.inference.model import Model
+from i2i.inference.translate import Request, Targets, translate_files
+from i2i.report.progress import stage_progress
+from i2i.stages.cluster import Cluster, finished, worker_task
+from i2i.stages.evaluate import use_cores
+
+TASK_FILES = 256
+FILES_FOR_A_GPU = 20_000  # It does fewer in less time than another node takes to start.
+
+
+def translate_on_cluster(
+    request: Request, targets: Targets, compute: ComputeSettings
+) -> list[Rejected]:
+    parts = [dict(part) for part in in_batches(targets.items(), TASK_FILES)]
+    with Cluster() as cluster:
+        capacity = cluster.capacity()
+        allocation = capacity.allocate(compute, workers=1, trials=len(parts))
+        wanted = -(-len(targets) // FILES_FOR_A_GPU) if allocation.gpus else len(parts)
+        workers = min(wanted, allocation.trials_at_once)
+        task, compute = (
+            worker_task(_translate, allocation, reuse=True),
+            allocation.applied_to(compute),
+        )
+        shared, each = ray.put(request), len(targets) // workers
+        tasks = (task.remote(shared, compute, each, part) for part in parts)
+        rejected: list[Rejected] = []
+        with stage_progress("translate", 1) as progress:
+            for done, own in enumerate(finished(tasks, allocation, workers), start=1):
+                rejected += own
+                progress.advance("all", done / len(parts))
+    return sorted(rejected, key=lambda file: file.path)
+
+
+def _translate(
+    request: Request, compute: ComputeSettings, images: int, part: Targets
+) -> list[Rejected]:
+    return translate_files(_loaded(request, compute, images), request, part)
+
+
+@functools.lru_cache(1)
+def _loaded(request: Request, compute: ComputeSettings, images: int) -> Model:
+    use_cores(compute)
+    return request.load(compute, images)

@@ -1,0 +1,1 @@
+"""What starts clusters: on AWS, and on one machine. None of it is in the installed package."""

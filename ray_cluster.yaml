@@ -69,7 +69,8 @@ setup_commands:
 # A job starts where Ray did. A head that is running is left alone, with its sweep.
 head_start_ray_commands:
   - >-
-    cd ~/project; ulimit -n 65536; ray status >/dev/null 2>&1 ||
+    cd ~/project; ulimit -n 65536; export RAY_worker_maximum_startup_concurrency=16;
+    ray status >/dev/null 2>&1 ||
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:

@@ -24,6 +24,7 @@ VERSION_KEYS = ("ETag", "etag", "md5Hash", "LastModified", "mtime", "created")
 # Small reads go side by side. The client's own retries would make a wrong address slow to fail.
 S3_OPTIONS = {"config_kwargs": {"max_pool_connections": 64, "retries": {"max_attempts": 0}}}
 CREDENTIALS = re.compile(r"://[^/]*:[^@]*@|[?&](X-\w+-)?(Signature|sig|token)=", re.IGNORECASE)
+HICCUP_SECONDS = 5
 OUTAGE_SECONDS = 900
 LONGEST_PAUSE = 8
 PARTIAL = ".partial"
@@ -191,7 +192,8 @@ class Location:
             self._ask("write", self.fs.pipe_file, self.path, data, mode=mode)
 
     def _ask(self, verb: str, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        end = time.monotonic() + OUTAGE_SECONDS * (self.patient and not self.is_local)
+        patience = 0 if self.is_local else OUTAGE_SECONDS if self.patient else HICCUP_SECONDS
+        end = time.monotonic() + patience
         pause = 1
         with self._explained(verb):
             while True:

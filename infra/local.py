@@ -87,6 +87,7 @@ class LocalCluster:
             "HF_HUB_CACHE": HF_HUB_CACHE,  # Shared, so that the weights are fetched once.
             "GLOO_SOCKET_IFNAME": loopback,
             "NCCL_SOCKET_IFNAME": loopback,
+            "RAY_worker_maximum_startup_concurrency": "16",  # A head with no CPUs gets one.
             "RAY_enable_autoscaler_v2": "1",
             "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
             "RAY_USAGE_STATS_ENABLED": "0",

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 
 import s3fs
 
@@ -31,9 +32,21 @@ def start_s3(server: Server, environment: Mapping[str, str], bucket: str) -> Non
         command += [f"-{name}.port={port}", f"-{name}.port.grpc={free_port()}"]
     server.start(command, {"PATH": os.environ["PATH"], **environment})
     server.wait_until(lambda: listens(ports["s3"]))
-    s3fs.S3FileSystem(
+    store = s3fs.S3FileSystem(
         key=environment["AWS_ACCESS_KEY_ID"],
         secret=environment["AWS_SECRET_ACCESS_KEY"],
         endpoint_url=endpoint,
         client_kwargs={"region_name": environment["AWS_REGION"]},
-    ).makedirs(bucket, exist_ok=True)
+    )
+
+    def stores() -> bool:  # For its first seconds it answers, but fails writes that come together.
+        probes = {f"{bucket}/.ready-{number}": b"ready" for number in range(16)}
+        with suppress(OSError):
+            store.makedirs(bucket, exist_ok=True)
+            store.pipe(probes)
+            store.pipe(probes)
+            store.rm(list(probes))
+            return True
+        return False
+
+    server.wait_until(stores)

@@ -81,7 +81,7 @@ class Rehearsal:
         for node in self.cluster.workers():
             with suppress(psutil.Error, AttributeError):
                 processes = node.process().children(recursive=True)
-                found += [(p, node) for p in processes if "RayTrainWorker" in p.cmdline()[0]]
+                found += [(p, node) for p in processes if "RayTrainWorker" in str(p.cmdline())]
         return found
 
     def sweep(self, **settings):
@@ -177,29 +177,21 @@ def rehearsal(unstarted):
     return unstarted
 
 
-def test_from_no_workers_across_two_nodes_to_one_and_back_to_none(rehearsal, capsys, tmp_path):
-    srit = TINY["srit"] | {"boost_steps": 0, "evaluations": 1}
-    sweep = rehearsal.sweep(
-        method="all",
-        santa=TINY["santa"] | {"evaluations": 1},
-        srit=srit,
-        compute={"precision": "float64"},
-    )
+@pytest.mark.parametrize("method", METHODS)
+def test_from_no_workers_across_two_nodes_to_one_and_back_to_none(rehearsal, tmp_path, method):
+    short = TINY[method] | {"evaluations": 1} | ({"boost_steps": 0} if method == "srit" else {})
+    sweep = rehearsal.sweep(method=method, compute={"precision": "float64"}, **{method: short})
     assert not rehearsal.cluster.workers()
-    # Each method's share is used up by its first step. What SANTA overspends, SRIT would lack.
-    for method, budget in (("santa", 1e-5), ("srit", None)):
-        spent = sum(record.device_seconds for record in sweep.records()) / 3600
-        with sweep.driver("--workers=2", f"--budget.gpu-hours={budget or spent + 1e-5}") as driver:
-            sweep.until(lambda: len({node for _, node in rehearsal.trainers()}) == 2)
-            assert driver.wait() == 0
-        assert sweep.trial(f"{method}-0").record().state == "paused"
-        assert (sweep.best(method) / "model.json").exists()
+    with sweep.driver("--workers=2", "--budget.gpu-hours=1e-5") as driver:  # For one step.
+        sweep.until(lambda: len({node for _, node in rehearsal.trainers()}) == 2)
+        assert driver.wait() == 0
+    assert sweep.trial(f"{method}-0").record().state == "paused"
+    assert (sweep.best(method) / "model.json").exists()
     assert sweep.says("The budget ended the search")
 
     assert sweep.finish() == 0
-    for method in METHODS:
-        assert sweep.says(f"{method}-0 continues from step")
-        sweep.assert_unbroken(method, tolerance=1e-6)
+    assert sweep.says(f"{method}-0 continues from step 1")
+    sweep.assert_unbroken(method, tolerance=1e-6)
     wait_for(lambda: not rehearsal.cluster.workers(), seconds=90)
 
     secret = os.environ["AWS_SECRET_ACCESS_KEY"], rehearsal.environment["RAY_AUTH_TOKEN"]
@@ -324,12 +316,15 @@ def test_a_stopped_sweep_holds_nothing(unstarted, how):
             until_both_began()
             if how == "Ctrl-C":
                 sweep.until(lambda: sweep.says("waits for 1 worker(s) with 1 CPU core(s)"))
-                assert sweep.says("nodes have room for 1")
+                assert sweep.says("have room for 1")
             driver.send_signal(signal.SIGINT if how == "Ctrl-C" else signal.SIGTERM)
             assert driver.wait(60) != 0
     no_capacity.unlink()
     # Ray's own coordinator stays on the head for all jobs, with no resources.
-    wait_for(lambda: rehearsal.ask(HELD) == [["_AutoscalingCoordinatorActor"], []], seconds=60)
+    nothing = [["_AutoscalingCoordinatorActor"], []]
+    with suppress(AssertionError):
+        wait_for(lambda: time.sleep(2) or rehearsal.ask(HELD) == nothing, seconds=40)
+    assert rehearsal.ask(HELD) == nothing
     wait_for(lambda: not rehearsal.cluster.workers(), seconds=90)
 
 

@@ -100,6 +100,7 @@ def test_the_bootstrap_opens_ssh_to_one_range_and_gives_each_node_its_role(aws):
 
 
 @pytest.mark.slow
+@pytest.mark.faults
 def test_ray_up_and_down(aws, tmp_path):
     """ssh and rsync only note what they are asked, so no instance's address is contacted."""
     for program in ("ssh", "rsync"):

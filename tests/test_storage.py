@@ -47,7 +47,8 @@ def test_a_rewritten_file_has_another_version(root):
 
 
 @pytest.mark.parametrize("mode", ["down", "503"])
-def test_only_a_store_that_has_answered_is_waited_for(flaky_store, bucket, mode):
+def test_only_a_store_that_has_answered_is_waited_for(flaky_store, bucket, mode, monkeypatch):
+    monkeypatch.setattr("i2i.storage.HICCUP_SECONDS", 0)
     fs = s3fs.S3FileSystem(endpoint_url=flaky_store.url, **S3_OPTIONS)
     fs.retries = 1
     file, flaky_store.mode = Location(fs, f"test/{uuid.uuid4()}"), mode

@@ -39,12 +39,10 @@ class Allocation:
 
     def waiting_for(self, workers: int) -> str:
         room = sum(map(self.fit_on, live_nodes()))
-        cause = (
-            "Other work holds the cluster's nodes, or they are starting."
-            if room >= workers
-            else f"The cluster's nodes have room for {room}; `ray status` says why no more come."
+        return (
+            f"for {workers} worker(s) with {self}. The nodes that are up have room for {room}, "
+            "busy or not; `ray status` tells whether more are coming."
         )
-        return f"for {workers} worker(s) with {self}. {cause}"
 
     def applied_to(self, compute: ComputeSettings) -> ComputeSettings:
         device = "cuda" if self.gpus else "cpu"

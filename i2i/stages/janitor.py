@@ -1,9 +1,11 @@
 """Gives back what a job held once its driver has gone, however it went.
 
-Ray Train leaves two things behind: a placement group that was still waiting, which later takes a
-node and keeps it, and a request to the autoscaler. Neither has a public way to be found.
+Ray Train leaves behind a placement group that was still waiting, which later takes a node and keeps
+it; a request to the autoscaler; and its own cleaner. None has a public way to be found.
 """
 
+import os
+import signal
 import threading
 import time
 from contextlib import suppress
@@ -45,6 +47,11 @@ class Janitor:
                     coordinator = ray.get_actor("AutoscalingCoordinator", "AutoscalingCoordinator")
                     ray.get([coordinator.cancel_request.remote(f"train-{r}") for r in self.runs])
                 time.sleep(POLL_SECONDS)
+            for actor in state.actors(job_id=ray.JobID.from_hex(self.job)).values():
+                # It runs on the head, as this does, and no handle to it can be had.
+                if (actor["ActorClassName"], actor["State"]) == ("PlacementGroupCleaner", "ALIVE"):
+                    with suppress(ProcessLookupError):
+                        os.kill(actor["Pid"], signal.SIGKILL)
         finally:
             ray.kill(self.itself)
 
@@ -55,4 +62,6 @@ def hire_janitor() -> Any:
     options = {"num_cpus": 0, "resources": {HEAD: 0.001}, "lifetime": "detached"}
     options["scheduling_strategy"] = "DEFAULT"  # Not in the placement group of the trial.
     job = ray.get_runtime_context().get_job_id()
-    return actor.options(name=f"{NAME}-{job}", get_if_exists=True, **options).remote(job)
+    return actor.options(
+        name=f"{NAME}-{job}", namespace=NAME, get_if_exists=True, **options
+    ).remote(job)

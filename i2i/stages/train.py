@@ -49,14 +49,15 @@ def train(job: TrialJob, halving: Halving, allocation: Allocation, on_cluster: b
             ):
                 tune.report({"note": f"waits {allocation.waiting_for(job.workers)}"})
                 continue
-            cause = _cause(error)
+            failures = list(getattr(error, "worker_failures", {}).values()) or [error]
         if (record := job.record()).ended:
             return
         if record.step > stored:
             stored, crashes, lost_before = record.step, 0, _lost_nodes()
         crashes += 1
-        if crashes > RETRIES and on_cluster and len(ray.nodes()) > 1:
-            time.sleep(NODE_DEATH_SECONDS * (job.workers > 1))  # The other workers fail sooner.
+        cause, all_spoke = _cause(failures), all(hasattr(f, "_base_exc") for f in failures)
+        if crashes > RETRIES + _lost_nodes() - lost_before and on_cluster and not all_spoke:
+            time.sleep(NODE_DEATH_SECONDS)  # A silent worker's node may be gone too.
         if crashes > RETRIES + _lost_nodes() - lost_before:
             short = OUT_OF_MEMORY.search(cause)
             record.state = "failed" if short else "crashed"
@@ -114,8 +115,10 @@ def _work(config: dict[str, Any]) -> None:
     gpu = torch.cuda.current_device() if job.compute.device == "cuda" else -1
 
     def report(progress: dict[str, Any]) -> bool:
+        if draining := ray.train.get_preemption_info() is not None:
+            progress["notes"].append("stores every few seconds, since a node is being drained")
         ray.train.report(progress)
-        return ray.train.get_preemption_info() is not None
+        return draining
 
     def run() -> None:
         with torch.cuda.device(gpu):
@@ -124,9 +127,8 @@ def _work(config: dict[str, Any]) -> None:
     watchdog.watch(run)
 
 
-def _cause(error: Exception) -> str:
+def _cause(failures: list[Exception]) -> str:
     """A message written for users, if a worker has one. Otherwise what each worker said."""
-    failures = list(getattr(error, "worker_failures", {}).values()) or [error]
     for failure in failures:
         if isinstance(own := getattr(failure, "_base_exc", None), UserError):
             return str(own)

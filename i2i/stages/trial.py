@@ -148,8 +148,6 @@ class Trial:
         self.draining = self.report(
             progress | {"notes": [f"trains on {self.trainer}", *self.notes]}
         )
-        if self.draining:
-            self.notes = ["stores every few seconds, since a node is being drained"]
         self.reported_at = time.monotonic()
 
     def _validate(self, last: bool) -> list[Write]:

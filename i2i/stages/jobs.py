@@ -50,6 +50,7 @@ class TrialJob:
     sweep: SweepFolder
     workers: int = 1
     allowance: Allowance = field(default_factory=Allowance)
+    """Its seconds include those in the trial's record, so that a restart does not renew them."""
 
     def record(self) -> TrialRecord:
         """As stored, or a new one."""

@@ -5,7 +5,7 @@ handed the interrupted trials and then those still missing.
 """
 
 import tempfile
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
 from ray import tune
@@ -113,6 +113,7 @@ class StudySearcher(Searcher):
         allowance = self.purse.grant(trial_id)
         job = self.plan.job(self.study.trial_id(number), values, allowance)
         record = job.record()
+        allowance = replace(allowance, seconds=record.device_seconds + allowance.seconds)
         self.running[trial_id] = Running(number, job, record.device_seconds, record.step)
         self.progress.set(job.id, job.share_done(record.step))
         verb = f"continues from step {record.step:,}" if record.step else "starts"

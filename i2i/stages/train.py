@@ -11,7 +11,12 @@ from typing import Any
 
 import ray.train
 from ray import tune
-from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+from ray.exceptions import RayError
+from ray.train.v2._internal.exceptions import (
+    RayTrainError,
+    WorkerGroupStartupTimeoutError,
+    WorkerHealthCheckTimeoutError,
+)
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.tune.integration.ray_train import TuneReportCallback
 
@@ -31,43 +36,39 @@ OUT_OF_MEMORY = re.compile(
 
 def train(job: TrialJob, halving: Halving, allocation: Allocation, on_cluster: bool) -> None:
     """Ends with the trial's record telling how it went, unless the budget ended before it began."""
-    folder, crashes, lost_before = job.sweep.trial(job.id), 0, _lost_nodes()
-    record = job.record()
-    stored, allowance, spent_before = record.step, job.allowance, record.device_seconds
-    while not allowance.is_spent(spent := record.device_seconds - spent_before):
+    record, crashes, lost_before = job.record(), 0, _lost_nodes()
+    while not job.allowance.is_spent(record.device_seconds):
         # Each attempt is more patient, in case the last one was only slow.
-        compute = job.compute.model_copy(
-            update={"hang_seconds": job.compute.hang_seconds * 2**crashes}
-        )
-        left = replace(allowance, seconds=allowance.seconds - spent)
-        try:
-            _attempt(replace(job, compute=compute, allowance=left), halving, allocation, on_cluster)
+        patience = {"hang_seconds": job.compute.hang_seconds * 2**crashes}
+        patient = replace(job, compute=job.compute.model_copy(update=patience))
+        if (error := _attempt(patient, halving, allocation, on_cluster)) is None:
             return
-        except ray.train.TrainingFailedError as error:
-            if isinstance(
-                getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError
-            ):
-                tune.report({"note": f"waits {allocation.waiting_for(job.workers)}"})
-                continue
-            failures = list(getattr(error, "worker_failures", {}).values()) or [error]
-        if (record := job.record()).ended:
+        if isinstance(getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError):
+            tune.report({"note": f"waits {allocation.waiting_for(job.workers)}"})
+            continue
+        earlier, record = record, job.record()
+        if record.ended:
             return
-        if record.step > stored:
-            stored, crashes, lost_before = record.step, 0, _lost_nodes()
+        if record.step > earlier.step:
+            crashes, lost_before = 0, _lost_nodes()
         crashes += 1
-        cause, all_spoke = _cause(failures), all(hasattr(f, "_base_exc") for f in failures)
-        if crashes > RETRIES + _lost_nodes() - lost_before and on_cluster and not all_spoke:
-            time.sleep(NODE_DEATH_SECONDS)  # A silent worker's node may be gone too.
+        failures = list(getattr(error, "worker_failures", {}).values()) or [error]
+        vanished = any(isinstance(failure, RayError | RayTrainError) for failure in failures)
+        if crashes > RETRIES + _lost_nodes() - lost_before and vanished and on_cluster:
+            time.sleep(NODE_DEATH_SECONDS)  # The worker's node may be gone too.
+        cause = _cause(error, failures)
         if crashes > RETRIES + _lost_nodes() - lost_before:
             short = OUT_OF_MEMORY.search(cause)
             record.state = "failed" if short else "crashed"
-            record.error = f"out of memory: {cause}" if short else cause
-            record.write(folder.record_file)
+            record.error = f"out of memory: {cause.splitlines()[0]}" if short else cause
+            record.write(job.sweep.trial(job.id).record_file)
             return
-        tune.report({"note": f"is tried again after: {cause.splitlines()[-1][:300]}"})
+        tune.report({"note": f"is tried again after: {cause.splitlines()[0][:300]}"})
 
 
-def _attempt(job: TrialJob, halving: Halving, allocation: Allocation, on_cluster: bool) -> None:
+def _attempt(
+    job: TrialJob, halving: Halving, allocation: Allocation, on_cluster: bool
+) -> Exception | None:
     make_trainer: Callable[..., Any] = DataParallelTrainer
     if job.workers > 1:  # One worker needs no process group, and its driver then no torch.
         from ray.train.torch import TorchConfig, TorchTrainer
@@ -101,7 +102,11 @@ def _attempt(job: TrialJob, halving: Halving, allocation: Allocation, on_cluster
         )
         if on_cluster:
             ray.get(hire_janitor().note.remote(trainer.train_run_context.run_id))
-        trainer.fit()
+        try:
+            trainer.fit()
+        except ray.train.TrainingFailedError as error:
+            return error
+    return None
 
 
 def _work(config: dict[str, Any]) -> None:
@@ -127,12 +132,14 @@ def _work(config: dict[str, Any]) -> None:
     watchdog.watch(run)
 
 
-def _cause(failures: list[Exception]) -> str:
-    """A message written for users, if a worker has one. Otherwise what each worker said."""
+def _cause(error: Exception, failures: list[Exception]) -> str:
+    """A message written for users, if there is one. Otherwise a headline, and all that is known."""
     for failure in failures:
-        if isinstance(own := getattr(failure, "_base_exc", None), UserError):
-            return str(own)
-    return "\n".join(dict.fromkeys(str(failure).strip() for failure in failures))
+        if isinstance(failure, UserError):
+            return str(failure)
+        if isinstance(failure, WorkerHealthCheckTimeoutError):
+            return "A worker froze for longer than compute.hang_seconds."
+    return f"{type(failures[0]).__name__}: {failures[0]}\n{error}"
 
 
 def _lost_nodes() -> int:

@@ -39,7 +39,7 @@ class Trial:
         `trails` decides pruning.
         """
         self.job, self.report, self.trails, self.watchdog = job, report, trails, watchdog
-        self.started = self.stored_at = self.reported_at = time.monotonic()
+        self.stored_at = self.reported_at = time.monotonic()
         self.folder, self.record, task = job.sweep.trial(job.id), job.record(), job.task
         # A validation is too short to repay compiling.
         self.evaluator = make_evaluator(job.compute.model_copy(update={"compile": False}), task)
@@ -129,7 +129,9 @@ class Trial:
         due, spent = team.leaders(
             # A store that is slow gets fewer checkpoints, not a queue of them.
             not self.checkpoints.busy() and due,
-            self.job.allowance.is_spent((now - self.started) * self.devices),
+            self.job.allowance.is_spent(
+                self.record.device_seconds + (now - self.stored_at) * self.devices
+            ),
         )
         if not (due or spent or scheduled):
             return False

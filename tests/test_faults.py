@@ -234,10 +234,11 @@ def test_a_spot_notice_stores_the_trial_before_the_node_goes(rehearsal):
         service.taken_at = time.time() + 120
         assert not sweep.step()
         run(*watcher, env=rehearsal.environment)
+        sweep.until(lambda: sweep.says("a node is being drained"))
         stored = sweep.until(sweep.step)
         rehearsal.trainers()[0][1].kill()
         assert 0 < stored < 2400 and driver.wait() == 0
-    assert sweep.says("a node is being drained")
+    assert not sweep.says("tried again")  # A drain is not counted as a crash.
     sweep.assert_unbroken()
 
 

@@ -66,9 +66,9 @@ class Rehearsal:
     data: Location
     environment: dict = None
 
-    def start(self, workers=2):
+    def start(self, workers=2, idle_seconds=15):
         storage = storage_environment(self.bucket) | {"AWS_ENDPOINT_URL": self.store.url}
-        self.environment = os.environ | self.cluster.start_ray(storage, workers, 1, 0, 15)
+        self.environment = os.environ | self.cluster.start_ray(storage, workers, 1, 0, idle_seconds)
 
     def ask(self, expression):
         """The value of an expression about the cluster's state."""
@@ -296,7 +296,7 @@ HELD = """[
 @pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM", "ray job stop"])
 def test_a_stopped_sweep_holds_nothing(unstarted, how):
     """One trial is training, and the other waits for a node that cannot be had."""
-    unstarted.start()
+    unstarted.start(idle_seconds=45)  # The first node must still be there when the trials begin.
     rehearsal, no_capacity = unstarted, unstarted.cluster.folder / "no-capacity"
     sweep = rehearsal.sweep(santa=LONG_RUN | {"steps": 10**6}, trials=2)
 

@@ -8,7 +8,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -144,6 +144,11 @@ class Location:
                 raise
 
     def check_writable(self) -> None:
+        if "s3" in self.fs.protocol:  # Some servers make a misspelt bucket at the first write.
+            bucket = replace(self, path=self.path.partition("/")[0])
+            # A role that may use only a prefix may not be allowed to ask.
+            with bucket._explained("write"), suppress(PermissionError):
+                self.fs.info(bucket.path)
         probe = self / f".{uuid.uuid4().hex}.probe"
         probe.write(b"")
         probe.delete()

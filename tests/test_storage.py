@@ -58,6 +58,13 @@ def test_only_a_store_that_has_answered_is_waited_for(flaky_store, bucket, mode,
     assert file.patiently().create(b"x") and not file.patiently().create(b"y")
 
 
+def test_a_missing_bucket_is_refused_and_not_made(bucket):
+    Location.of(f"{bucket}/new").check_writable()
+    with pytest.raises(UserError, match="Check that the bucket exists"):
+        Location.of("s3://misspelt/new").check_writable()
+    assert not Location.of("s3://misspelt").exists()
+
+
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     file = Location.of(tmp_path / "x")
     file.write(b"old")

@@ -8,7 +8,7 @@ import torch
 TRAINING_NUMBERS = 12_000
 INFERENCE_BYTES = 2048
 MOST_FOR_INFERENCE = 2**32
-CPU_INFERENCE_PIXELS = 2 * 256**2  # More would only push the feature maps out of the caches.
+CPU_INFERENCE_PIXELS = 4 * 256**2  # More would only push the feature maps out of the caches.
 MOST_IMAGES = {"cuda": 32, "cpu": 8}
 
 

@@ -67,6 +67,9 @@ class MethodSettings(Section):
     def stages(self) -> list[Stage]:
         return [Stage("train", self.space(), prunes=True)]
 
+    def first_step(self, stage: int) -> int:
+        return self.last_step(stage - 1) if stage else 0
+
     def last_step(self, stage: int) -> int:
         return self.steps
 
@@ -79,7 +82,6 @@ class MethodSettings(Section):
         return self.model_validate(self.model_dump(exclude_unset=True) | dict(values))
 
     def evaluation_steps(self, stage: int) -> list[int]:
-        last = self.last_step(stage)
-        first = self.last_step(stage - 1) if stage else 0
+        first, last = self.first_step(stage), self.last_step(stage)
         every = -(-self.steps // self.evaluations)
         return [*range(first + every, last, every), last]

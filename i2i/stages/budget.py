@@ -40,7 +40,7 @@ class Budget:
         work = {}
         for name, method in self.settings.methods().items():
             for index, stage in enumerate(method.stages()):
-                steps = method.last_step(index) - (method.last_step(index - 1) if index else 0)
+                steps = method.last_step(index) - method.first_step(index)
                 planned = Space(method, stage.space).trials(self.settings.trials) * steps
                 done = sum(
                     steps if record.ended else max(record.step - record.first_step, 0)

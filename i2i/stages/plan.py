@@ -36,8 +36,7 @@ def show_plan(settings: Settings) -> list[dict[str, Any]]:
                     "method": name,
                     "stage": stage.name,
                     "trials": Space(method, stage.space).trials(settings.trials),
-                    "steps": method.last_step(index)
-                    - (method.last_step(index - 1) if index else 0),
+                    "steps": method.last_step(index) - method.first_step(index),
                     "batch": method.batch_size,
                     "search": searched or "-",
                 }

@@ -1,11 +1,26 @@
 """The parts that settings are made of. `i2i.settings` puts them together."""
 
+import re
+from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 Value = bool | int | float | str | list[float]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Name = Annotated[str, Field(pattern=r"^\w[\w .+-]{0,99}$")]
+"""Safe as a folder, and as a cell of a spreadsheet."""
+Colour = Annotated[str, Field(pattern="^[0-9a-fA-F]{6}$")]
+ProtocolName = Literal["stargan", "fidelity", "dino"]
+MOST_SEEDS = 100
 
 
 class Section(BaseModel):
@@ -70,7 +85,60 @@ class BudgetSettings(Section):
     """Wall time, for this launch."""
 
 
+class LayoutSettings(Section):
+    paired: bool = False
+    """Files of one name in different domains' folders show the same scene."""
+    side_by_side: tuple[Name, Name] | None = None
+    """The domains of each file's left and right half."""
+    table: str | None = None
+    """A CSV or Parquet file with a label for each image. A path in the data, or a path or URI."""
+    file_column: str = "file"
+    """Of that table."""
+    label_column: str = "label"
+    """Of that table. Each label is a domain, unless there are `ranges`."""
+    split_column: str = "split"
+    """Of that table, if it has one: train, val or test."""
+    label_pattern: str | None = None
+    """In place of a table: a regular expression whose group finds the label in a file's name."""
+    ranges: dict[Name, tuple[float, float]] = Field(default_factory=dict)
+    """For each domain, its least and greatest label. Images in no range are passed over."""
+
+    @field_validator("label_pattern")
+    @classmethod
+    def _has_a_group(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern is not None and re.compile(pattern).groups != 1:
+                raise ValueError("put one pair of brackets around the label")
+        except re.error as error:
+            raise ValueError(str(error)) from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _is_one_layout(self) -> Self:
+        given = [
+            n for n in ("paired", "side_by_side", "table", "label_pattern") if getattr(self, n)
+        ]
+        if len(given) > 1:
+            raise ValueError(f"give one of {' and '.join(given)}")
+        if self.side_by_side and len(set(self.side_by_side)) == 1:
+            raise ValueError("give the two halves different names")
+        if self.ranges and not (self.table or self.label_pattern):
+            raise ValueError("`ranges` needs labels, from `table` or `label_pattern`")
+        spans = sorted(self.ranges.values())
+        if any(low > high for low, high in spans) or any(a[1] >= b[0] for a, b in pairwise(spans)):
+            raise ValueError("each range is [least, greatest], and no two may overlap")
+        return self
+
+
 class EvaluationSettings(Section):
+    protocol: ProtocolName = "stargan"
+    """The features behind FID and KID."""
+    real_split: Literal["train", "test"] | None = None
+    """What a test's outputs are compared with. By default `test` for `fidelity`, else `train`."""
+    source_split: Literal["train", "test"] = "test"
+    """What a test translates."""
+    as_published: bool = False
+    """Carve no validation split, watch the test split as it is, and keep the final weights."""
     held_out_fraction: Annotated[float, Field(gt=0, le=0.3)] = 0.1
     """The share of a domain's training images carved off for a split that the data lacks."""
     validation_images: Annotated[int, Field(ge=2)] = 200
@@ -85,3 +153,38 @@ class EvaluationSettings(Section):
     """Outputs for each source in a test, where the method has styles."""
     patch_grid: Annotated[int, Field(ge=2, le=37)] = 16
     """DINOv2 patches along a side, for structure and diversity. 16 is an input of 224 pixels."""
+    lpips: Literal["alex", "vgg"] | None = None
+    """Also test diversity by LPIPS, with this network. SRIT's paper has `alex`."""
+    segmenter: str | None = None
+    """Where sources are label maps: a model on huggingface.co, its folder, or a `.pt2` program."""
+    segmenter_size: tuple[PositiveInt, PositiveInt] = (256, 128)
+    """The width and height at which it is given the outputs."""
+    palette: Annotated[tuple[Colour, ...], Field(min_length=2)] | None = None
+    """The colour of each of its classes in the label maps, as `RRGGBB`. By default Cityscapes'."""
+    middle_domain: str | None = None
+    """Real images halfway along SANTA's path, for the interpolation FID."""
+    figures: bool = False
+    """Also test SANTA's path length and SRIT's critic, and draw the papers' figures."""
+    weights: dict[Literal[ProtocolName, "alex", "vgg"], str] = Field(default_factory=dict)
+    """Files or URIs in place of downloads, for `stargan`, `fidelity`, `dino`, `alex` and `vgg`."""
+
+    @property
+    def real_role(self) -> Literal["train", "test"]:
+        return self.real_split or ("test" if self.protocol == "fidelity" else "train")
+
+
+class ExperimentSettings(Section):
+    variants: dict[Name, dict[str, Value | None]] = Field(default_factory=dict)
+    """By name, the method's settings that each changes. With variants, nothing is searched."""
+    seeds: Annotated[int, Field(gt=0, le=MOST_SEEDS)] = 1
+    """Runs of each variant, from the method's `seed` up."""
+    published: dict[Name, dict[str, float]] = Field(default_factory=dict)
+    """By variant, the paper's figure for each score, such as `fid` or `latent.lpips`."""
+    scores: tuple[str, ...] = ()
+    """More columns for the table. With none here or in `published`, it has FID and KID."""
+    note: str | None = None
+    """Printed under the table."""
+
+    def columns(self) -> list[str]:
+        in_paper = [score for figures in self.published.values() for score in figures]
+        return list(dict.fromkeys([*in_paper, *self.scores])) or ["fid", "kid"]

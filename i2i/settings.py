@@ -1,33 +1,44 @@
-"""All settings of a run, and their sources: defaults < preset < YAML < flags."""
+"""All settings of a run, and their sources: defaults < recipe < preset < YAML < flags."""
 
 import difflib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import Field, PositiveInt, ValidationError, field_validator, model_validator
 
-from i2i.config import BudgetSettings, ComputeSettings, EvaluationSettings, Range
+from i2i.config import (
+    BudgetSettings,
+    ComputeSettings,
+    EvaluationSettings,
+    ExperimentSettings,
+    LayoutSettings,
+    Range,
+)
 from i2i.errors import UserError
 from i2i.methods import METHODS, MethodSections
-from i2i.methods.settings import MethodSettings
+from i2i.methods.settings import MethodSettings, Stage
 from i2i.storage import Location
+from i2i.weights import Weights
 
 DEMO_DIRECTION = {"santa": {"source": "summer", "target": "autumn"}}
+LEAST_LPIPS_SIZE = 32
 
 
 class Settings(MethodSections):
     data: str | None = None
-    """Folder or URI of the images, or of an ingested data set. Without it, the demo's."""
+    """Folder, archive or URI of the images, `public:NAME`, or an ingested set. Else the demo's."""
     storage: str = Field(default_factory=lambda: os.environ.get("I2I_STORAGE") or "runs")
     """Folder or URI for all results. By default `$I2I_STORAGE`, then `./runs`."""
     name: str | None = None
     """Of the sweep. By default made from the data and the settings that change results."""
     preset: Literal["demo"] | None = None
     """A named set of smaller defaults. `demo` applies by itself only when there is no `data`."""
+    recipe: Literal["paper", "fast"] = "paper"
+    """The methods' defaults: the papers' own, or those for a good model in less time."""
     method: str = "all"
     """`santa`, `srit` or `all`."""
     size: Annotated[int, Field(gt=0, le=4096)] = 256
@@ -38,6 +49,8 @@ class Settings(MethodSections):
     """Shares of the schedule at which trailing trials are stopped. `[]` stops none."""
     workers: PositiveInt = 1
     """Workers for each trial. It must divide the batch size."""
+    layout: LayoutSettings = LayoutSettings()
+    experiment: ExperimentSettings = ExperimentSettings()
     budget: BudgetSettings = BudgetSettings()
     compute: ComputeSettings = ComputeSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
@@ -53,9 +66,13 @@ class Settings(MethodSections):
     def _methods_can_run(self) -> Self:
         if self.method != "all" and self.method not in METHODS:
             raise ValueError(f"method must be {', '.join(METHODS)} or all, not {self.method!r}")
+        if self.experiment.variants and self.method == "all":
+            raise ValueError(f"an experiment has one method: {' or '.join(METHODS)}")
+        if self.evaluation.lpips and self.size < LEAST_LPIPS_SIZE:
+            raise ValueError(f"LPIPS needs a size of at least {LEAST_LPIPS_SIZE}")
         for name, method in self.methods().items():
             method.check_size(self.size)
-            for variant in (method, *_extremes(name, method)):
+            for variant in self._each_form(name, method):
                 if variant.batch_size % self.workers:
                     raise ValueError(
                         f"{self.workers} workers cannot share a batch of {variant.batch_size}: "
@@ -65,6 +82,32 @@ class Settings(MethodSections):
 
     def methods(self) -> dict[str, MethodSettings]:
         return {name: getattr(self, name) for name in METHODS if self.method in (name, "all")}
+
+    def _each_form(self, name: str, method: MethodSettings) -> Iterator[MethodSettings]:
+        yield method
+        yield from _extremes(name, method)
+        for variant, values in self.experiment.variants.items():
+            where = f"experiment.variants.{variant}"
+            _check_changeable(where, method, values)
+            if "seed" in values:
+                raise ValueError(f"{where}: seeds come from experiment.seeds")
+            try:
+                yield method.with_values(values)
+            except ValidationError as error:
+                first = error.errors()[0]
+                raise ValueError(f"{where}.{first['loc'][0]}: {first['msg']}") from None
+
+    def stages(self, method: str) -> list[Stage]:
+        if self.experiment.variants:
+            return [Stage("experiment", {}, prunes=False)]
+        return self.methods()[method].stages()
+
+    def pretrained(self) -> set[Weights]:
+        """All that any trial may load."""
+        forms = (
+            f for name, method in self.methods().items() for f in self._each_form(name, method)
+        )
+        return {weights for form in forms for weights in form.pretrained()}
 
     def for_data(self, counts: Mapping[str, int]) -> Self:
         fitted = {name: method.for_data(counts) for name, method in self.methods().items()}
@@ -89,6 +132,9 @@ class Settings(MethodSections):
         """The settings that change results, by dotted name."""
         results = {"size", "method", "rungs", "evaluation", *METHODS}
         document = {key: value for key, value in self.document().items() if key in results}
+        # Weights are told by their hashes, wherever their files lie.
+        document["evaluation"] |= {"weights": {}, "segmenter": bool(self.evaluation.segmenter)}
+        document["experiment.variants"] = [list(v) for v in self.experiment.variants.items()]
         return dict(dotted(document), **{"compute.precision": self.compute.precision})
 
 
@@ -107,13 +153,29 @@ def load_settings(
     if demo_without_data and given.get("data") is None:
         defaults = _merge(defaults, DEMO_DIRECTION)
         given.setdefault("preset", "demo")
+    if given.get("recipe") == "fast":
+        defaults = _merge(defaults, _preset("fast"))
     if given.get("preset") == "demo":
-        preset = yaml.safe_load((files("i2i") / "presets" / "demo.yaml").read_bytes())
-        defaults = _merge(defaults, preset)
+        defaults = _merge(defaults, _preset("demo"))
     try:
-        return Settings.model_validate(_merge(defaults, given))
+        settings = Settings.model_validate(_merge(defaults, given))
     except ValidationError as error:
         raise UserError(_explain(error)) from error
+    settings = settings.model_copy(update={"evaluation": _with_full_paths(settings.evaluation)})
+    return settings.without_search() if settings.experiment.variants else settings
+
+
+def _preset(name: str) -> dict[str, Any]:
+    return yaml.safe_load((files("i2i") / "presets" / f"{name}.yaml").read_bytes())
+
+
+def _with_full_paths(evaluation: EvaluationSettings) -> EvaluationSettings:
+    """Workers run in folders of their own. A segmenter that is no file may be a name on the hub."""
+    weights = {name: str(Location.of(file)) for name, file in evaluation.weights.items()}
+    segmenter = evaluation.segmenter
+    if segmenter and (place := Location.of(segmenter)).is_local and place.exists():
+        segmenter = str(place)
+    return evaluation.model_copy(update={"weights": weights, "segmenter": segmenter})
 
 
 def dotted(document: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -124,14 +186,16 @@ def dotted(document: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield prefix + key, value
 
 
+def _check_changeable(where: str, method: MethodSettings, fields: Iterable[str]) -> None:
+    searchable = [field for field in type(method).model_fields if field not in method.unsearchable]
+    for field in set(fields) - set(searchable):
+        nearest = difflib.get_close_matches(field, searchable, n=1, cutoff=0)[0]
+        raise ValueError(f"{where}: {field} is no setting to vary. The nearest is {nearest}")
+
+
 def _extremes(name: str, method: MethodSettings) -> Iterator[MethodSettings]:
     """The method at each end of each range, so that a bad range fails before any trial."""
-    searchable = [field for field in type(method).model_fields if field not in method.unsearchable]
-    for field in method.search.keys() - set(searchable):
-        nearest = difflib.get_close_matches(field, searchable, n=1, cutoff=0)[0]
-        raise ValueError(
-            f"{name}.search: {field} is no setting to search. The nearest is {nearest}"
-        )
+    _check_changeable(f"{name}.search", method, method.search)
     for field, values in method.space().items():
         for value in values.choices or (values.low, values.high):
             try:

@@ -100,6 +100,18 @@ class Location:
                 return file.readall()
         return self._ask("read", self.fs.cat_file, self.path, start=start, end=end)
 
+    def version(self) -> str:
+        """Of a file. It changes when the content does."""
+        info = self._ask("read", self.fs.info, self.path)
+        return str([info.get(key) for key in ("size", *VERSION_KEYS)])
+
+    def copy_to(self, path: Path) -> None:
+        """For reading a file that is too large to hold. A local one is only linked."""
+        if self.is_local:
+            path.symlink_to(self.path)
+        else:
+            self._ask("read", self.fs.get_file, self.path, str(path))
+
     def write(self, data: bytes) -> None:
         self._put(data, overwrite=True)
 

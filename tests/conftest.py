@@ -1,10 +1,17 @@
+import functools
 import os
 import secrets
 import shutil
+import threading
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
+import torch
+from torch_fidelity import FeatureExtractorInceptionV3
+from torchvision.models import alexnet
 
-from i2i.metrics.weights import fetch_all
+from i2i.config import EvaluationSettings
+from i2i.metrics.networks import fetch_weights
 from infra.local_s3 import s3_environment, start_s3
 from infra.processes import Server
 from tests.flaky_store import FlakyStore
@@ -25,7 +32,7 @@ def private_environment(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def pretrained():
-    fetch_all()
+    fetch_weights(EvaluationSettings())
 
 
 @pytest.fixture(scope="session")
@@ -57,3 +64,35 @@ def pytest_collection_modifyitems(config, items):
 def require(program):
     if not shutil.which(program):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+
+@pytest.fixture(scope="session")
+def seeded_weights(tmp_path_factory):
+    """Files for the networks whose published weights are not on huggingface.co."""
+    folder = tmp_path_factory.mktemp("weights")
+    with torch.random.fork_rng(), pytest.MonkeyPatch.context() as patch:
+        torch.manual_seed(0)
+        patch.setattr(FeatureExtractorInceptionV3, "load_state_dict", lambda *_: None)
+        torch.save({}, folder / "none.pth")
+        networks = {
+            "fidelity": FeatureExtractorInceptionV3("any", ["2048"], folder / "none.pth"),
+            "alex": torch.nn.ModuleDict({"features": alexnet().features}),
+        }
+        for name, network in networks.items():
+            for weight in (p for p in network.parameters() if p.ndim > 1):
+                torch.nn.init.kaiming_normal_(weight)  # So that features neither vanish nor burst.
+            old_format = {"_use_new_zipfile_serialization": name != "fidelity"}
+            torch.save(network.state_dict(), folder / f"{name}.pth", **old_format)
+    return {name: str(folder / f"{name}.pth") for name in networks}
+
+
+@pytest.fixture
+def web(tmp_path, monkeypatch):
+    """A folder, and its address on loopback."""
+    (folder := tmp_path / "web").mkdir()
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=folder)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield folder, f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()

@@ -15,6 +15,7 @@ import pytest
 import torch
 
 from i2i.cli import main
+from i2i.config import EvaluationSettings, LayoutSettings
 from i2i.data import demo
 from i2i.data.cache import Images
 from i2i.data.layout import find_layout
@@ -29,11 +30,13 @@ PROGRAMS = Path(sys.executable).parent
 CPU = torch.device("cpu")
 EXACT = Execution(CPU, torch.float64)
 SIZE = 32
+CARVING = EvaluationSettings()
 TINY = {
     "santa": {"width": 4, "batch_size": 2, "steps": 4, "evaluations": 2},
     "srit": {"width": 4, "max_width": 8, "mapping_width": 8, "batch_size": 4}
     | {"steps": 4, "boost_steps": 2, "evaluations": 2},
 }
+FAST = {"lambda_features": 1, "regularise_every": 2}
 FEW_SAMPLES = {"validation_images": 2, "test_images": 2, "real_images": 4}
 FEW_SAMPLES |= {"test_outputs": 2, "patch_grid": 2}
 
@@ -64,11 +67,12 @@ def draw_folders(root, counts):
     return root
 
 
-def shard_in_process(source):
+def shard_in_process(source, **rules):
     """A data set for tests that need one but are not about ingest."""
-    folder = Location.of(source)
     listing = Location.of(f"{source}-shards/listings/any")
-    return pack(folder, find_layout(folder), listing, itertools.starmap)
+    return pack(
+        find_layout(Location.of(source), LayoutSettings(**rules)), listing, itertools.starmap
+    )
 
 
 def call(capsys, *arguments):

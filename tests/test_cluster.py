@@ -23,6 +23,7 @@ from i2i.training.trainer import Trainer
 from infra.local import LocalCluster
 from tests.conftest import require
 from tests.support import (
+    CARVING,
     EXACT,
     FEW_SAMPLES,
     PROGRAMS,
@@ -176,7 +177,7 @@ def test_two_embedded_workers_train_as_one_and_stay_on_loopback(pretrained, tmp_
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert "htons(53)" not in calls
 
-    splits = Splits(Dataset.open(Location.of(result["data"])), ["A", "B"], 0.1)
+    splits = Splits(Dataset.open(Location.of(result["data"])), ["A", "B"], CARVING)
     alone = Trainer(METHODS["srit"](**srit), SIZE, 2, splits.training_images, EXACT)
     take_steps(alone, srit["steps"])
     together = SweepFolder(Location.of(result["uri"])).trial("srit-0").state(srit["steps"])

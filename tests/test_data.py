@@ -11,7 +11,7 @@ from i2i.data.layout import find_layout
 from i2i.data.splits import Splits
 from i2i.errors import UserError
 from i2i.storage import Location
-from tests.support import draw_folders, shard_in_process
+from tests.support import CARVING, draw_folders, shard_in_process
 
 
 def layout_of(root, paths):
@@ -25,6 +25,9 @@ def layout_of(root, paths):
     [
         ("trainA/1.jpg trainB/x/1.PNG testA/1.jpg", "test/A train/A train/B"),
         ("train/cat/1.jpg train/dog/1.jpg val/cat/1.jpg", "train/cat train/dog val/cat"),
+        ("TrainA/1.jpg train_b/1.jpg Test-A/1.jpg", "test/A train/A train/B"),
+        ("set/v1/train_cat/1.jpg set/v1/train_dog/1.jpg", "train/cat train/dog"),
+        ("trains/1.jpg tests/1.jpg", "train/tests train/trains"),
         (
             "cat/1.jpg dog/1.jpg fox/1.jpg .git/1.jpg __MACOSX/1.jpg docs/a.txt",
             "train/cat train/dog train/fox",
@@ -34,7 +37,7 @@ def layout_of(root, paths):
 def test_layouts(tmp_path, paths, groups):
     layout = layout_of(tmp_path, f"{paths} cover.jpg")
     assert ["/".join(key) for key in layout.groups] == groups.split()
-    assert layout.unplaced == ["cover.jpg"]
+    assert layout.unplaced == [("cover.jpg", "not in a domain's folder")]
 
 
 @pytest.mark.parametrize(
@@ -46,7 +49,7 @@ def test_layouts(tmp_path, paths, groups):
         ("trainA/1.jpg testB/1.jpg", "It has images in testB, trainA"),
         ("train/a/1.jpg train/b/1.jpg test/c/1.jpg", "test images of 'c'"),
         ("cat/train/1.jpg cat/test/1.jpg dog/train/1.jpg", "'test' among the training images"),
-        ("train_A/1.jpg train_B/1.jpg test_A/1.jpg", "'test_A' looks like a split"),
+        ("train/a/1.jpg train/b/1.jpg testA/1.jpg", "mixes two layouts"),
     ],
 )
 def test_a_layout_that_cannot_be_trusted_is_refused(tmp_path, paths, message):
@@ -76,9 +79,9 @@ def test_files_decode_as_a_viewer_shows_them():
 
 
 def paths_by_role(root, domain):
-    splits = Splits(shard_in_process(root), [domain], 0.1)
+    splits = Splits(shard_in_process(root), [domain], CARVING)
     return {
-        role: {splits.dataset.index(split, domain).paths_and_hashes()[row][0] for row in rows}
+        role: {splits.dataset.index(split, domain).column("path")[row] for row in rows}
         for role, (split, rows) in splits.parts[domain].items()
     }
 
@@ -116,11 +119,11 @@ def test_too_few_images(tmp_path):
 
 def test_the_cache_holds_each_image_in_its_row_and_is_filled_once(tmp_path):
     data = draw_folders(tmp_path / "data", {"a": 8, "b": 8})
-    splits, view = Splits(shard_in_process(data), ["a"], 0.1), View(20, "bicubic")
-    index = splits.dataset.index("train", "a").paths_and_hashes()
+    splits, view = Splits(shard_in_process(data), ["a"], CARVING), View(20, "bicubic")
+    index = splits.dataset.index("train", "a").column("path")
     first = splits.select("test", "a", view).images()[:]
     for pixels, row in zip(first, splits.parts["a"]["test"].rows, strict=True):
-        assert np.array_equal(pixels, view.pixels(Image.open(data / index[row][0])))
+        assert np.array_equal(pixels, view.pixels(Image.open(data / index[row])))
     splits.dataset.location.delete()
     assert np.array_equal(splits.select("test", "a", view).images()[:], first)
 

@@ -29,6 +29,7 @@ from i2i.training.device import Execution
 from i2i.training.trainer import Trainer
 from infra.local import LocalCluster
 from tests.support import (
+    CARVING,
     FEW_SAMPLES,
     PROGRAMS,
     REPOSITORY,
@@ -145,7 +146,7 @@ class Sweep(SweepFolder):
         dataset = Dataset.open(data / min(data.children()))
         compute = ComputeSettings(**self.settings["compute"] | {"device": "cpu"})
         settings = METHODS[method](**self.settings[method])
-        images = Splits(dataset, ["A", "B"], 0.1).training_images
+        images = Splits(dataset, ["A", "B"], CARVING).training_images
         alone, threads = (
             Trainer(settings, SIZE, 2, images, Execution.choose(compute)),
             torch.get_num_threads(),

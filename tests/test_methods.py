@@ -1,14 +1,23 @@
 """What the reference figures do not reach: other batch sizes, forms, switches and schedules."""
 
+import copy
 import math
+from dataclasses import replace
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch.nn.functional import softplus
+from torchvision import models
+from torchvision.models.feature_extraction import create_feature_extractor
+from torchvision.transforms.functional import normalize
 
 from i2i.methods.srit import losses
+from i2i.nn.augment import augment
 from i2i.nn.conv import Conv
-from tests.support import take_steps, tiny_trainer
+from i2i.nn.pretrained import resnet18, vgg16
+from i2i.weights import RESNET, VGG
+from tests.support import EXACT, FAST, take_steps, tiny_trainer
 
 
 def test_santa_batch_is_the_mean_of_its_images():
@@ -114,3 +123,69 @@ def test_initial_weights():
     srit = tiny_trainer("srit", width=32, max_width=32).method.critic
     assert srit.to_vector.weight.std().item() == pytest.approx(math.sqrt(2 / (32 * 16)), rel=0.05)
     assert not santa.to_image.bias.any() and not srit.heads.bias.any()
+
+
+def test_the_direct_distance_is_between_the_two_domains_features():
+    trainer = tiny_trainer("santa", distance="direct")
+    generator, batch = trainer.method.translator.generator, next(trainer.batches())
+    z = generator.encode(batch["source"]) + batch["source_noise"]
+    ends = [generator.decode(z, torch.full((2,), theta).double())[1] for theta in (0, 1)]
+    expected = torch.stack([(a - b).square().mean() for a, b in zip(*ends, strict=True)]).mean()
+    assert trainer.method.generate(batch)[1]["path"].item() == pytest.approx(expected.item())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("build", "weights", "name", "layers"),
+    [
+        (resnet18, RESNET, "resnet18", [f"layer{n}" for n in (1, 2, 3, 4)]),
+        (vgg16, VGG, "vgg16", [f"features.{n}" for n in (3, 8, 15, 22, 29)]),
+    ],
+)
+def test_frozen_features_are_torchvisions(build, weights, name, layers):
+    network, images = getattr(models, name)().eval(), torch.rand(2, 3, 32, 32)
+    network.load_state_dict(load_file(weights.fetch()), strict=False)
+    prepared = normalize(images, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    expected = create_feature_extractor(network, layers)(prepared)
+    torch.testing.assert_close(
+        build()(2 * images - 1), list(expected.values()), atol=1e-3, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("method", "usual", "lazy", "factor"),
+    [("santa", "generator/path", "path/path", 3), ("srit", "critic_latent/r1", "critic_r1/r1", 6)],
+)
+def test_a_lazy_regulariser_comes_seldom_with_all_its_weight(method, usual, lazy, factor):
+    every_step = tiny_trainer(method, rate=1e-300)
+    trainer, term = tiny_trainer(method, rate=1e-300, regularise_every=3), lazy.split("/")[1]
+    rows = [take_steps(trainer, 1) for _ in range(4)]
+    assert [lazy in row for row in rows] == [True, False, False, True] and usual not in rows[0]
+    assert rows[0][lazy] == pytest.approx(take_steps(every_step, 1)[usual], rel=1e-9)
+    assert trainer.method.schedule(0)[term] == factor * every_step.method.schedule(0)[term]
+
+
+def test_augmentation_passes_gradients_around_a_grey_square():
+    images = torch.rand(1, 3, 20, 20, requires_grad=True)
+    changed = augment(images, torch.tensor([[0.5, 0.5, 0.5, 0.5]]))
+    changed.sum().backward()
+    expected = torch.ones_like(images)
+    expected[..., 7:13, 7:13] = 0
+    torch.testing.assert_close((changed, images.grad), (images * expected, expected))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "update"), [("santa", "generator"), ("srit", "generator_latent")]
+)
+def test_the_feature_critic_learns_and_steers_and_its_backbone_stays(method, update):
+    whole, split = (tiny_trainer(method, replace(EXACT, micro_batch=n), **FAST) for n in (None, 1))
+    before = copy.deepcopy(whole.method.feature_critic)
+    row = take_steps(whole, 2)
+    assert take_steps(split, 2) == pytest.approx(row, rel=1e-6)
+    after = whole.method.feature_critic
+    torch.testing.assert_close(before.backbone.state_dict(), after.backbone.state_dict())
+    assert not any(map(torch.equal, before.heads.parameters(), after.heads.parameters()))
+    assert not any("backbone" in name for name in whole.state())
+    heavier = take_steps(tiny_trainer(method, **FAST | {"lambda_features": 9}), 2)
+    assert heavier[f"{update}/gradient/generator"] != row[f"{update}/gradient/generator"]

@@ -17,11 +17,21 @@ from i2i.metrics.distances import Gaussian, RealFeatures, diversity, structure_d
 from i2i.metrics.evaluator import Evaluator
 from i2i.metrics.features import Dino
 from i2i.metrics.scores import Scores, choose
-from i2i.metrics.weights import INCEPTION
+from i2i.metrics.yardsticks import Yardsticks
 from i2i.storage import Location
 from i2i.training.device import Execution
 from i2i.training.tuned import tune
-from tests.support import CPU, FEW_SAMPLES, SIZE, call, draw_folders, shard_in_process, tiny_trainer
+from i2i.weights import DINO, INCEPTION
+from tests.support import (
+    CARVING,
+    CPU,
+    FEW_SAMPLES,
+    SIZE,
+    call,
+    draw_folders,
+    shard_in_process,
+    tiny_trainer,
+)
 
 
 def textbook_fid(a, b):
@@ -121,9 +131,9 @@ def test_score_follows_the_stargan_protocol(pretrained, tmp_path, capsys, monkey
 
 @pytest.mark.slow
 def test_structure_sees_the_scene_and_not_its_colours(pretrained):
-    dino, scenes = Dino(CPU, 16), [demo.scene("any", "any", index) for index in range(4)]
+    dino, scenes = Dino(DINO.find(), CPU), [demo.scene("any", "any", index) for index in range(4)]
     summer, autumn = (
-        dino(torch.tensor(np.stack([demo.paint(scene, domain) for scene in scenes])))
+        dino.patches(torch.tensor(np.stack([demo.paint(scene, domain) for scene in scenes])))
         for domain in ("summer", "autumn")
     )
     recoloured, redrawn = (
@@ -134,11 +144,11 @@ def test_structure_sees_the_scene_and_not_its_colours(pretrained):
 
 @pytest.mark.slow
 def test_a_gpus_half_precision_keeps_small_distances(pretrained):
-    dino = Dino(CPU, 4)
+    dino = Dino(DINO.find(), CPU, 4)
     pixels = torch.tensor(np.asarray(demo.paint(demo.scene("any", "any", 0), "summer")))[None]
     distances = []
     for dino.half in (False, True):
-        before, after = dino(pixels), dino((0.9 * pixels).byte())
+        before, after = dino.patches(pixels), dino.patches((0.9 * pixels).byte())
         pair = torch.stack([before, after], dim=1)
         distances.append([structure_distance(before, after).item(), diversity(pair).item()])
     assert distances[1] == pytest.approx(distances[0], rel=0.01)
@@ -147,16 +157,16 @@ def test_a_gpus_half_precision_keeps_small_distances(pretrained):
 @pytest.mark.slow
 def test_shared_work_gives_the_scores_of_one_translation_at_a_time(pretrained, tmp_path):
     counts = {"trainA": 6, "trainB": 6, "testA": 3, "testB": 4}
-    splits = Splits(shard_in_process(draw_folders(tmp_path / "data", counts)), ["A", "B"], 0.1)
+    splits = Splits(shard_in_process(draw_folders(tmp_path / "data", counts)), ["A", "B"], CARVING)
     settings = EvaluationSettings(**FEW_SAMPLES | {"test_images": 4})
-    evaluator = Evaluator(splits, SIZE, settings, Location.of(tmp_path), Execution(CPU))
-    evaluator.batch = 2
+    sticks = Yardsticks(splits, SIZE, settings, Location.of(tmp_path), CPU)
+    sticks.batch = 2
     translator = tune(tiny_trainer("srit").average, Execution(CPU))
     translator.pairs = [(0, 1)]
-    measured = evaluator.measure(translator, "test").modes
+    measured = Evaluator(sticks, Execution(CPU)).measure(translator, "test").measurement.modes
 
     sources, references = (
-        torch.tensor(evaluator.held_out("test", domain, translator.view)[:]) for domain in (0, 1)
+        torch.tensor(sticks.images("test", domain, translator.view)[:]) for domain in (0, 1)
     )
     draws = np.random.RandomState((0, 1))
     latents = torch.tensor(draws.standard_normal((2, 3, 16))).float()
@@ -169,10 +179,10 @@ def test_shared_work_gives_the_scores_of_one_translation_at_a_time(pretrained, t
     }
     for mode, pair in guides.items():
         outputs = [to_pixels(translator(from_pixels(sources), guide)) for guide in pair]
-        features = torch.stack([evaluator.inception(pixels) for pixels in outputs], dim=1)
-        before, *after = map(evaluator.dino, (sources, *outputs))
+        features = torch.stack([sticks.features(pixels) for pixels in outputs], dim=1)
+        before, *after = map(sticks.dino.patches, (sources, *outputs))
         expected = {
-            "kid": evaluator.real(1).kid(features)[0],
+            "kid": sticks.real("train", "B").kid(features)[0],
             "structure": np.mean([structure_distance(before, each).mean() for each in after]),
             "diversity": diversity(torch.stack(after, dim=1)).mean().item(),
         }

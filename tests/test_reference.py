@@ -68,8 +68,9 @@ def santa_steps(execution):
         batch = {name: images(f"{name}{i}", (1, 3, 64, 64)) for name in ("source", "target")}
         noise = normal(f"noise{i}", step["noise_shape"])
         batch["source_noise"], batch["target_noise"] = noise.chunk(2)
-        for name in ("centre", "half_width"):
-            batch[name] = torch.tensor([step[name]], dtype=torch.float64)
+        for name, sign in (("above", 1), ("below", -1)):
+            theta = step["centre"] + sign * step["half_width"]
+            batch[name] = torch.tensor([theta], dtype=torch.float64).clamp(0, 1)
         theirs = {f"generator/{k}": step[k] for k in ("gan", "rec", "idt", "kl", "path", "total")}
         theirs["critic/total"] = step["critic_loss"]
         theirs["critic/gradient/critic"] = step["grad_norm"]["D"]

@@ -19,7 +19,16 @@ from i2i.errors import UserError
 from i2i.methods import METHODS
 from i2i.storage import Location
 from i2i.training.trainer import Trainer
-from tests.support import EXACT, SIZE, TINY, draw_folders, noise_images, shard_in_process, wait_for
+from tests.support import (
+    CARVING,
+    EXACT,
+    SIZE,
+    TINY,
+    draw_folders,
+    noise_images,
+    shard_in_process,
+    wait_for,
+)
 
 
 @pytest.fixture
@@ -40,8 +49,8 @@ def test_data_larger_than_the_disk_is_read_from_its_shards(
 ):
     monkeypatch.setattr("i2i.data.packing.SHARD_FILES", 5)
     source = Location.of(draw_folders(tmp_path / "data", {"A": 17, "B": 14}))
-    dataset = pack(source, find_layout(source), home / "listings/any", itertools.starmap)
-    splits = Splits(dataset, ["A", "B"], 0.1)
+    dataset = pack(find_layout(source), home / "listings/any", itertools.starmap)
+    splits = Splits(dataset, ["A", "B"], CARVING)
 
     def batches():
         trainer = Trainer(METHODS[method](**TINY[method]), SIZE, 2, splits.training_images, EXACT)
@@ -73,7 +82,7 @@ def test_a_damaged_shard_is_named_and_nothing_is_cached(tmp_path, cache):
     cache.mkdir()
     (cache / ".left-by-a-killed-process.partial").touch()
     with pytest.raises(UserError, match=r"part-00000\.parquet is damaged"):
-        Splits(dataset, ["a"], 0.1).training_images(View(8, "bilinear"))
+        Splits(dataset, ["a"], CARVING).training_images(View(8, "bilinear"))
     assert not [file for file in cache.iterdir() if file.suffix != ".lock"]
 
 
@@ -98,7 +107,7 @@ def test_ingests_that_overlap_or_were_cut_short_leave_one_whole_data_set(home, t
     source = Location.of(draw_folders(tmp_path / "data", {"a": 3, "b": 3}))
 
     def ingest(starmap=itertools.starmap):
-        return pack(source, find_layout(source), home / "listings/any", starmap)
+        return pack(find_layout(source), home / "listings/any", starmap)
 
     def cut_short(function, jobs):
         function(*jobs[0])

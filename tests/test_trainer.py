@@ -12,7 +12,7 @@ from i2i.methods import METHODS
 from i2i.nn.conv import Conv
 from i2i.training import optimiser
 from i2i.training.gradients import backward
-from tests.support import EXACT, take_steps, tiny_trainer
+from tests.support import EXACT, FAST, take_steps, tiny_trainer
 
 both_methods = pytest.mark.parametrize("method", list(METHODS))
 
@@ -143,16 +143,18 @@ class Recorder(TorchDispatchMode):
     ("method", "other_trial"),
     [("santa", {"lambda_path": 0.3}), ("srit", {"lambda_npmi": 3, "epsilon": 0.1})],
 )
-def test_a_step_is_fit_for_a_cuda_graph(method, other_trial):
+@pytest.mark.parametrize("recipe", [{}, pytest.param(FAST, marks=pytest.mark.slow)])
+def test_a_step_is_fit_for_a_cuda_graph(method, other_trial, recipe):
     """The same operators and constants in every phase and trial, and nothing read on the host."""
 
     def record(step, **settings):
-        trainer = tiny_trainer(method, **settings)
+        trainer = tiny_trainer(method, **settings, **recipe)
         take_steps(trainer, step)
         batch = next(trainer.batches())
         addresses = [tensor.data_ptr() for tensor in trainer.state().values()]
         with Recorder() as recorder:
-            trainer.take_step(batch)
+            for routine in trainer.routines:
+                routine(batch)
         assert addresses == [tensor.data_ptr() for tensor in trainer.state().values()]
         return recorder.calls
 

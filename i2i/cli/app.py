@@ -28,7 +28,7 @@ Flags = Annotated[
         help="Any setting, such as `--size 128` or `--santa.steps 5000`. See docs/settings.md.",
     ),
 ]
-Protocol = Annotated[Literal["stargan"], Parameter(help="How FID and KID are measured.")]
+ProtocolName = Literal["stargan", "fidelity", "dino"]
 Device = Annotated[Literal["auto", "cpu", "cuda"], Parameter(help="`auto` takes a GPU if it can.")]
 
 

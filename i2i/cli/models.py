@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
-from i2i.cli.app import Device, Json, Protocol, app, finish
+from i2i.cli.app import Device, Json, ProtocolName, app, finish
 from i2i.errors import UserError
 
 Side = Annotated[int, Parameter(validator=validators.Number(gte=1, lte=4096))]
@@ -124,29 +124,37 @@ def score(
     fake: str,
     /,
     *,
-    protocol: Protocol = "stargan",
+    protocol: ProtocolName = "stargan",
+    weights: str | None = None,
     size: Side = 256,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """FID and KID between two folders of images.
+    """FID, KID, Inception Score, precision and recall between two folders of images.
 
     Args:
         real: Folder or URI of the real images.
         fake: Folder or URI of the images to score.
+        protocol: The features in which they are compared.
+        weights: A file with that protocol's network, in place of its download.
         size: The side to which the images are first resized.
     """
+    from i2i.config import EvaluationSettings
     from i2i.metrics.folders import score_folders
-    from i2i.report.text import SCORE_HEADINGS, score_cells, show_rejected, show_table
+    from i2i.report.text import say, score_grid, show_rejected, show_table
     from i2i.storage import Location
     from i2i.training.device import choose_device
 
     folders = Location.of(real), Location.of(fake)
-    scores, used, rejected = score_folders(*folders, size, choose_device(device))
+    settings = EvaluationSettings(protocol=protocol, weights={protocol: weights} if weights else {})
+    scores, used, rejected = score_folders(*folders, size, settings, choose_device(device))
     show_rejected(rejected)
-    show_table(SCORE_HEADINGS[:2], [score_cells(scores)[:2]])
+    headings, *rows = score_grid({protocol: scores})
+    show_table(headings, rows)
+    if used.caveat:
+        say(used.caveat)
     details = {"protocol": used.model_dump(), "rejected": [r.model_dump() for r in rejected]}
-    finish(scores.model_dump(include={"fid", "kid", "kid_error"}) | details, as_json)
+    finish(scores.model_dump(exclude_unset=True) | details, as_json)
 
 
 @app.command(name="import", sort_key=8)

@@ -4,10 +4,10 @@ from typing import Annotated, Literal, get_args
 
 from cyclopts import Parameter, validators
 
-from i2i.cli.app import Config, Flags, Json, Protocol, Storage, app, finish
+from i2i.cli.app import Config, Flags, Json, ProtocolName, Storage, app, finish
 from i2i.errors import UserError
 
-Data = Annotated[str, Parameter(help="Folder or URI of the images.")]
+Data = Annotated[str, Parameter(help="Folder, archive or URI of the images, or public:NAME.")]
 Name = Annotated[str | None, Parameter(help="By default made from the data and the settings.")]
 DryRun = Annotated[bool, Parameter(help="Print the plan and its cost, and stop.")]
 Work = Literal["step", "translation", "evaluation", "ingest"]
@@ -29,7 +29,7 @@ def sweep(
     """Ingest, search, test and publish. Run it again to continue. With no data, the demo.
 
     Args:
-        data: Folder or URI of the images.
+        data: Folder, archive or URI of the images, or public:NAME.
         method: santa or srit. By default both.
     """
     from i2i.settings import load_settings
@@ -57,7 +57,7 @@ def train(
     """Train, test and publish one model with the settings as given, on any number of workers.
 
     Args:
-        data: Folder or URI of the images.
+        data: Folder, archive or URI of the images, or public:NAME.
         method: santa or srit.
     """
     from i2i.settings import load_settings
@@ -73,22 +73,27 @@ def train(
 
 
 @app.command(name="ingest", sort_key=3)
-def ingest_command(source: Data, /, *, storage: Storage = None, as_json: Json = False) -> None:
-    """Store folders of images as Parquet shards."""
+def ingest_command(
+    source: Data,
+    /,
+    *,
+    config: Config = None,
+    storage: Storage = None,
+    as_json: Json = False,
+    **flags: Flags,
+) -> None:
+    """Store images as Parquet shards. The `layout` settings apply."""
+    from i2i.data.sources import survey
     from i2i.report.text import say
     from i2i.settings import load_settings
     from i2i.stages.cluster import Cluster
-    from i2i.stages.ingest import ingest, survey
+    from i2i.stages.ingest import ingest
     from i2i.stages.plan import storage_root
-    from i2i.storage import Location
 
-    folder, root = (
-        Location.of(source),
-        storage_root(load_settings(None, {"storage": storage}).storage),
-    )
-    found = survey(folder, root)
+    settings = load_settings(config, flags | {"storage": storage})
+    found = survey(source, settings.layout, storage_root(settings.storage))
     with Cluster() as cluster:
-        dataset = ingest(folder, found, root, cluster)
+        dataset = ingest(found, cluster)
     say(f"Data set: {dataset.location}")
     summary = dataset.manifest.model_dump(include={"fingerprint", "counts", "rejected"})
     finish({"uri": str(dataset.location)} | summary, as_json)
@@ -100,7 +105,8 @@ def evaluate(
     /,
     *,
     data: Data,
-    protocol: Protocol = "stargan",
+    protocol: ProtocolName | None = None,
+    out: str | None = None,
     config: Config = None,
     storage: Storage = None,
     as_json: Json = False,
@@ -110,6 +116,8 @@ def evaluate(
 
     Args:
         model: Folder or URI of the model.
+        protocol: The features behind FID and KID. By default those that it was trained with.
+        out: A folder for the pictures, and for each source's own scores.
     """
     from i2i.inference.card import read_card
     from i2i.report.text import show_measurement
@@ -120,8 +128,12 @@ def evaluate(
     card = read_card(Location.of(model))
     # As it was trained, so that the same images are held out.
     base = {"evaluation": card.evaluation.model_dump(), "method": card.method, "size": card.size}
-    settings = load_settings(config, flags | {"storage": storage}, base=base)
-    measurement = evaluate_model(Location.of(model), card, Location.of(data), settings)
+    settings = load_settings(
+        config, flags | {"storage": storage, "evaluation.protocol": protocol}, base=base
+    )
+    measurement, files = evaluate_model(Location.of(model), card, data, settings)
+    for name, content in files.items() if out else ():
+        (Location.of(out or "") / name).write(content)
     show_measurement(measurement)
     finish(measurement.main.model_dump() | measurement.model_dump(), as_json)
 

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
@@ -57,6 +58,11 @@ class Selection:
         fingerprint = self.dataset.manifest.fingerprint
         parts = fingerprint, self.split, self.domain, sorted(self.rows), self.view, CACHE_FORMAT
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+    def column(self, name: str) -> list[Any]:
+        """Of the index, in the order of `rows`."""
+        values = self.dataset.index(self.split, self.domain).column(name)
+        return [values[row] for row in self.rows]
 
     def decoded(self) -> Iterator[np.ndarray]:
         """Each image once, shard by shard."""

@@ -62,6 +62,15 @@ def decode(data: bytes) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def cut_half(data: bytes, half: int) -> bytes:
+    """The left (0) or right (1) half of a picture, as a file that loses nothing."""
+    image = decode(data)
+    if image.width < 2:
+        raise UnreadableImage("too narrow to hold two pictures")
+    left = half * (image.width - image.width // 2)
+    return encode_png(image.crop((left, 0, left + image.width // 2, image.height)))
+
+
 def encode_png(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "PNG", compress_level=3)

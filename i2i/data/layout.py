@@ -1,31 +1,63 @@
-"""Finds the splits and domains in a tree of files, from their paths alone."""
+"""Finds the splits and domains in a tree of files, without opening an image."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
+from i2i.config import LayoutSettings
 from i2i.data.images import EXTENSIONS
+from i2i.data.labels import Row, check_domains, domain_of, name_rows, table_rows
 from i2i.errors import UserError
 from i2i.storage import File, Location
 
-SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
-LETTERED = re.compile(r"(train|val|test)([A-Z])")
+SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
+# trainA, TrainA, train_a and train_cat, but not trains.
+LETTERED = re.compile(rf"((?i:{'|'.join(SPLITS)}))(?:([A-Zab])|[_ -](\S.*))")
+CITYSCAPES = re.compile(
+    r"(?:.*/)?(?:gtFine|leftImg8bit)/(train|val)/(.+)_(gtFine_color|leftImg8bit)\.png"
+)
 HIDDEN = re.compile(r"(^|/)(\.|__MACOSX/)")
 LAYOUTS = (
     "These layouts work: trainA/ trainB/ with testA/ testB/; train/<domain>/ with val/<domain>/ "
-    "or test/<domain>/; or one folder for each domain."
+    "or test/<domain>/; or one folder for each domain. For a table of labels, or two pictures in "
+    "each file, see --layout.table and --layout.side-by-side."
 )
+
+
+class Item(NamedTuple):
+    file: File
+    pair: str | None = None
+    """The same in every domain for pictures of one scene."""
+    half: int | None = None
+    """0 for the left half of the file, and 1 for the right."""
+
+
+class Placed(NamedTuple):
+    split: str
+    domain: str
+    item: Item
+
+
+class Unplaced(NamedTuple):
+    path: str
+    reason: str
+
+
+Places = Iterator[Placed | Unplaced]
 
 
 @dataclass(frozen=True)
 class Layout:
-    groups: dict[tuple[str, str], list[File]]
-    """The image files of each (split, domain)."""
-    unplaced: list[str]
-    """Image files that belong to no domain."""
+    source: Location
+    groups: dict[tuple[str, str], list[Item]] = field(default_factory=dict)
+    """The images of each (split, domain)."""
+    unplaced: list[Unplaced] = field(default_factory=list)
 
     def training_counts(self) -> dict[str, int]:
-        return {d: len(files) for (split, d), files in self.groups.items() if split == "train"}
+        return {d: len(items) for (split, d), items in self.groups.items() if split == "train"}
 
 
 def image_files(folder: Location) -> list[File]:
@@ -38,63 +70,155 @@ def image_files(folder: Location) -> list[File]:
     return files
 
 
-def find_layout(source: Location, without: Location | None = None) -> Layout:
+def find_layout(
+    source: Location,
+    rules: LayoutSettings = LayoutSettings(),  # noqa: B008 (it is frozen)
+    without: Location | None = None,
+    called: str | None = None,
+) -> Layout:
     """`without` is the storage root: inside `source`, its sample grids would pass for a domain."""
     files = image_files(source)
     if without and without.path.startswith(source.path):
         own = f"{without.path}/sweeps/", f"{without.path}/demo/"
         files = [file for file in files if not (source / file.path).path.startswith(own)]
-    tops = sorted({file.path.split("/")[0] for file in files if "/" in file.path})
-    lettered = any(LETTERED.fullmatch(top) for top in tops)
-    split_first = any(top.lower() in SPLITS for top in tops)
+    if rules.table:
+        beside = source / rules.table
+        table = beside if "://" not in rules.table and beside.exists() else Location.of(rules.table)
+        places = _by_label(files, table_rows(table, rules), rules)
+    elif rules.label_pattern:
+        rows = name_rows([file.path for file in files], rules.label_pattern)
+        places = _by_label(files, rows, rules)
+    elif rules.side_by_side:
+        places = _by_half(files, rules.side_by_side)
+    elif any(CITYSCAPES.fullmatch(file.path) for file in files):
+        places = _as_cityscapes(files)
+    else:
+        places = _by_folder(files, rules.paired, called or str(source))
 
-    def place(folders: list[str]) -> tuple[str, str] | None:
-        if not folders:
-            return None
-        if lettered:
-            match = LETTERED.fullmatch(folders[0])
-            return (match[1], match[2]) if match else None
-        if split_first:
-            split = SPLITS.get(folders[0].lower())
-            return (split, folders[1]) if split and len(folders) > 1 else None
-        return "train", folders[0]
-
-    groups: dict[tuple[str, str], list[File]] = {}
-    unplaced = []
-    for file in files:
-        if key := place(file.path.split("/")[:-1]):
-            groups.setdefault(key, []).append(file)
+    layout, groups = Layout(source), dict[tuple[str, str], list[Item]]()
+    for place in places:
+        if isinstance(place, Placed):
+            groups.setdefault((place.split, place.domain), []).append(place.item)
         else:
-            unplaced.append(file.path)
-    layout = Layout(dict(sorted(groups.items())), unplaced)
-    _check(layout, source, tops)
+            layout.unplaced.append(place)
+    layout.groups.update({key: sorted(groups[key]) for key in sorted(groups)})
+    _check(layout, called or str(source), files)
     return layout
 
 
-def _check(layout: Layout, source: Location, tops: list[str]) -> None:
-    domains = layout.training_counts()
-    if len(domains) < 2:
-        found = f"images in {_some(tops)}" if tops else "images, but in no folders"
-        raise UserError(f"{source} needs training images of two domains. It has {found}. {LAYOUTS}")
-    for (split, domain), files in layout.groups.items():
-        if domain not in domains:
-            raise UserError(
-                f"{source} has {split} images of {domain!r}, but training images only of "
-                f"{_some(domains)}. Rename or remove that folder."
-            )
-        # Read as domains, such folders would put the held-out images into training.
-        folders = {part for file in files for part in file.path.split("/")[1:-1]}
-        if held_out := sorted(filter(_names_held_out, folders)) if split == "train" else None:
+def _unwrapped(files: list[File]) -> Iterator[tuple[File, list[str]]]:
+    """Each file with its path's parts, less the folders that wrap all the others."""
+    parts, depth = [file.path.split("/") for file in files], 0
+    while True:
+        tops = {each[depth] for each in parts if len(each) > depth + 1}
+        if len(tops) != 1 or _names_a_split(*tops):
+            return ((file, each[depth:]) for file, each in zip(files, parts, strict=True))
+        depth += 1
+
+
+def _by_folder(files: list[File], paired: bool, source: str) -> Places:
+    unwrapped = list(_unwrapped(files))
+    tops = {parts[0] for _, parts in unwrapped if len(parts) > 1}
+    split_first = {top for top in tops if top.lower() in SPLITS}
+    lettered = {top: match for top in tops - split_first if (match := LETTERED.fullmatch(top))}
+    if split_first and lettered:
+        raise UserError(f"{source} mixes two layouts: it has {_some(sorted(tops))}. {LAYOUTS}")
+    for file, parts in unwrapped:
+        if len(parts) > 1 and (match := lettered.get(parts[0])):
+            name = match[2] or match[3]
+            split, domain, inner = match[1], name.upper() if len(name) == 1 else name, parts[1:]
+        elif len(parts) > 2 and parts[0] in split_first:
+            split, domain, inner = parts[0], parts[1], parts[2:]
+        elif len(parts) > 1 and not lettered and not split_first:
+            split, domain, inner = "train", parts[0], parts[1:]
+        else:
+            yield Unplaced(file.path, "not in a domain's folder")
+            continue
+        split = SPLITS[split.lower()]
+        # Read as plain subfolders, these would put the held-out images into training.
+        if split == "train" and (held_out := list(filter(_names_held_out, inner[:-1]))):
             raise UserError(
                 f"{source} has a folder {held_out[0]!r} among the training images of {domain!r}. "
                 f"Move or rename it. {LAYOUTS}"
             )
-    if misspelt := [domain for domain in domains if _names_held_out(domain)]:
-        raise UserError(f"In {source}, {misspelt[0]!r} looks like a split, not a domain. {LAYOUTS}")
+        yield Placed(split, domain, Item(file, _stem(inner) if paired else None))
+
+
+def _by_half(files: list[File], domains: tuple[str, str]) -> Places:
+    for file, parts in _unwrapped(files):
+        for half, domain in enumerate(domains):
+            yield Placed(_split_of(parts), domain, Item(file, file.path, half))
+
+
+def _as_cityscapes(files: list[File]) -> Places:
+    """Its test split has blank labels, and its other label files repeat the coloured ones."""
+    for file in files:
+        if match := CITYSCAPES.fullmatch(file.path):
+            domain = "photo" if match[3] == "leftImg8bit" else "label"
+            yield Placed(match[1], domain, Item(file, match[2]))
+
+
+def _by_label(files: list[File], rows: Iterable[Row], rules: LayoutSettings) -> Places:
+    # A table may give a whole path, its last parts, or a name without the extension.
+    by_name: dict[str, list[File]] = {}
+    for file in files:
+        parts = file.path.split("/")
+        endings = {"/".join(parts[first:]) for first in range(len(parts))} | {_stem(parts[-1:])}
+        for name in endings:
+            by_name.setdefault(name, []).append(file)
+    said: dict[File, Row] = {}
+    for row in rows:
+        name = str(PurePosixPath(row.file.replace("\\", "/")))
+        meant = [f for f in by_name.get(name, []) if f.path == name] or by_name.get(name, [])
+        if len(meant) > 1:
+            raise UserError(f"{row.where}: {name} could be {_some(f.path for f in meant)}.")
+        if not meant:
+            yield Unplaced(row.file, f"no such image ({row.where})")
+        elif (earlier := said.setdefault(meant[0], row))[2:] != row[2:]:
+            raise UserError(f"{row.where} contradicts {earlier.where} about {name}.")
+    domains = set()
+    for file, parts in _unwrapped(files):
+        if not (found := said.get(file)) or not found.label:
+            yield Unplaced(file.path, "has no label")
+        elif found.split and found.split.lower() not in SPLITS:
+            raise UserError(f"{found.where}: a split is train, val or test, not {found.split!r}.")
+        elif domain := domain_of(found, rules):
+            domains.add(domain)
+            yield Placed(SPLITS.get(found.split.lower()) or _split_of(parts), domain, Item(file))
+    check_domains(domains)
+
+
+def _check(layout: Layout, source: str, files: list[File]) -> None:
+    domains = layout.training_counts()
+    if len(domains) < 2:
+        folders = sorted({file.path.rpartition("/")[0] for file in files} - {""})
+        found = f"images in {_some(folders)}" if folders else "images, but in no folders"
+        example = "".join(f" ({path}: {reason})" for path, reason in layout.unplaced[:1])
+        raise UserError(
+            f"{source} needs training images of two domains. It has {found}{example}. {LAYOUTS}"
+        )
+    for split, domain in layout.groups:
+        if domain not in domains:
+            raise UserError(
+                f"{source} has {split} images of {domain!r}, but training images only of "
+                f"{_some(domains)}. Rename or remove them."
+            )
+
+
+def _split_of(parts: list[str]) -> str:
+    return next((SPLITS[part.lower()] for part in parts[:-1] if part.lower() in SPLITS), "train")
+
+
+def _names_a_split(folder: str) -> bool:
+    return folder.lower() in SPLITS or bool(re.fullmatch(r"(?i)(train|val|test)[_ -]?[ab]", folder))
 
 
 def _names_held_out(folder: str) -> bool:
-    return bool(re.fullmatch(r"(val|valid|validation|test)([_ -]?[ab])?", folder, re.IGNORECASE))
+    return _names_a_split(folder) and not folder.lower().startswith("train")
+
+
+def _stem(parts: list[str]) -> str:
+    return "/".join(parts).rpartition(".")[0]
 
 
 def _is_image(path: str) -> bool:

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from i2i.data.ahead import REMOTE_THREADS, ahead, threads_for
-from i2i.data.images import UnreadableImage, describe
-from i2i.data.layout import Layout
+from i2i.data.images import UnreadableImage, cut_half, describe
+from i2i.data.layout import Item, Layout
 from i2i.data.shards import (
     INDEX_SCHEMA,
     MANIFEST,
@@ -22,7 +22,7 @@ from i2i.data.shards import (
     printable,
     write_index,
 )
-from i2i.storage import File, Location, StorageError
+from i2i.storage import Location, StorageError
 
 SHARD_FILES = 256
 SHARD_BYTES = 128 * 2**20
@@ -43,24 +43,18 @@ class Shard(NamedTuple):
     split: str
     domain: str
     name: str
-    files: Sequence[File]
+    items: Sequence[Item]
     draft: Location
 
 
 class Written(NamedTuple):
     content: str
-    """A digest of the paths and bytes of all its files, the rejected too."""
+    """A digest of its place, and of the paths and bytes of all its files, the rejected too."""
     entries: pa.Table
     rejected: list[Rejected]
 
 
-def listing_file(source: Location, layout: Layout, home: Location) -> Location:
-    """Named after the files' paths, sizes and versions."""
-    listing = _digest([str(source), list(layout.groups.values()), layout.unplaced])
-    return home / "listings" / f"{listing}.json"
-
-
-def pack(source: Location, layout: Layout, listing: Location, starmap: Starmap) -> Dataset:
+def pack(layout: Layout, listing: Location, starmap: Starmap) -> Dataset:
     """Stores the images under their fingerprint, beside the folder of `listing`.
 
     Each file is read once, so the shards are written before their folder's name is known. The
@@ -68,15 +62,17 @@ def pack(source: Location, layout: Layout, listing: Location, starmap: Starmap) 
     """
     groups = [
         (split, printable(domain), number, part)
-        for (split, domain), files in layout.groups.items()
-        for number, part in enumerate(_in_shards(files))
+        for (split, domain), items in layout.groups.items()
+        for number, part in enumerate(_in_shards(items))
     ]
     shards = [
-        Shard(split, domain, f"{split}/{domain}/part-{number:05d}.parquet", files, draft)
-        for place, (split, domain, number, files) in enumerate(groups)
+        Shard(split, domain, f"{split}/{domain}/part-{number:05d}.parquet", items, draft)
+        for place, (split, domain, number, items) in enumerate(groups)
         for draft in [listing.parent / f"{listing.name}.{place}.draft"]
     ]
-    written: list[Written] = list(starmap(_write_shard, [(source, shard) for shard in shards]))
+    written: list[Written] = list(
+        starmap(_write_shard, [(layout.source, shard) for shard in shards])
+    )
     home = listing.parent.parent
     location = home / _digest([each.content for each in written])
     finished = (location / MANIFEST).exists()
@@ -103,8 +99,7 @@ def pack(source: Location, layout: Layout, listing: Location, starmap: Starmap) 
         write_index(location, split, domain, parts)
         manifest.counts.setdefault(split, {})[domain] = sum(map(len, parts))
     manifest.rejected += [
-        Rejected(path=printable(path), reason="not in a domain's folder")
-        for path in layout.unplaced
+        Rejected(path=printable(path), reason=printable(reason)) for path, reason in layout.unplaced
     ]
     manifest.write(location / MANIFEST)
     return Dataset(location, manifest)
@@ -114,32 +109,37 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
-def _in_shards(files: Sequence[File]) -> Iterator[list[File]]:
-    shard: list[File] = []
+def _in_shards(items: Sequence[Item]) -> Iterator[list[Item]]:
+    shard: list[Item] = []
     size = 0
-    for file in files:
-        if shard and (len(shard) == SHARD_FILES or size + file.size > SHARD_BYTES):
+    for item in items:
+        if shard and (len(shard) == SHARD_FILES or size + item.file.size > SHARD_BYTES):
             yield shard
             shard, size = [], 0
-        shard.append(file)
-        size += file.size
+        shard.append(item)
+        size += item.file.size
     yield shard
 
 
 def _write_shard(source: Location, shard: Shard) -> Written:
     read = functools.partial(_read, source)
     contents = (
-        map(read, shard.files) if source.is_local else ahead(read, shard.files, REMOTE_THREADS)
+        map(read, shard.items) if source.is_local else ahead(read, shard.items, REMOTE_THREADS)
     )
     rows: list[dict[str, Any]] = []
-    rejected, hashes = [], {}
-    for file, (data, reason) in zip(shard.files, list(contents), strict=True):
-        sha256 = hashes[file.path] = hashlib.sha256(data).hexdigest()
+    rejected, pairs, content = [], [], [shard.name]
+    for (file, pair, half), (data, reason) in zip(shard.items, list(contents), strict=True):
+        sha256, path = hashlib.sha256(data).hexdigest(), printable(file.path)
+        content.append(f"{file.path} {sha256} {pair} {half}")
         try:
-            image = {"bytes": data, "path": printable(file.path)}
+            if half is not None:
+                sha256 = hashlib.sha256(data := cut_half(data, half)).hexdigest()
+            image = {"bytes": data, "path": path}
             rows.append({"image": image, **describe(data)._asdict(), "sha256": sha256})
+            pairs.append(pair and printable(pair))
         except UnreadableImage as error:
-            rejected.append(Rejected(path=printable(file.path), reason=reason or str(error)))
+            if not half:  # The left half has named the file.
+                rejected.append(Rejected(path=path, reason=reason or str(error)))
     sink = pa.BufferOutputStream()
     # Plain and uncompressed, so that one file can be read from the shard by its byte range.
     plain = {"use_dictionary": False, "write_statistics": False, "compression": "none"}
@@ -148,16 +148,17 @@ def _write_shard(source: Location, shard: Shard) -> Written:
     shard.draft.write(body)
 
     entries, end = [], 0
-    for row in rows:
+    for row, pair in zip(rows, pairs, strict=True):
         data, path = row["image"].values()
         # Parquet puts each value after its length, with a page's header here and there.
         start = body.index(len(data).to_bytes(4, "little") + data[:16], end) + 4
         end = start + len(data)
-        entries.append(Entry(shard.name, path, row["sha256"], start, end)._asdict())
-    return Written(_digest(hashes), pa.Table.from_pylist(entries, INDEX_SCHEMA), rejected)
+        entries.append(Entry(shard.name, path, row["sha256"], start, end, pair)._asdict())
+    return Written(_digest(content), pa.Table.from_pylist(entries, INDEX_SCHEMA), rejected)
 
 
-def _read(source: Location, file: File) -> tuple[bytes, str | None]:
+def _read(source: Location, item: Item) -> tuple[bytes, str | None]:
+    file = item.file
     try:
         # Asked for a range, a store is not first asked for the size. An empty file has no range.
         return (source / file.path).read(0 if file.size else None), None

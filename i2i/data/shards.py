@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 from pydantic import BaseModel
@@ -21,6 +21,7 @@ INDEX_SCHEMA = pa.schema(
         "sha256": pa.string(),
         "start": pa.int64(),
         "end": pa.int64(),
+        "pair": pa.string(),
     }
 )
 
@@ -46,6 +47,7 @@ class Entry(NamedTuple):
     sha256: str
     start: int
     end: int
+    pair: str | None
 
 
 class Run(NamedTuple):
@@ -71,8 +73,8 @@ class Index:
     dataset: Location
     table: pa.Table
 
-    def paths_and_hashes(self) -> list[tuple[str, str]]:
-        return list(zip(*self.table.select(["path", "sha256"]).to_pydict().values(), strict=True))
+    def column(self, name: str) -> list[Any]:
+        return self.table[name].to_pylist()
 
     def runs(self, rising_rows: Iterable[int]) -> Iterator[Run]:
         entries: list[Entry] = []

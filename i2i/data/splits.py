@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from posixpath import dirname
 from typing import Literal, NamedTuple
 
+from i2i.config import EvaluationSettings
 from i2i.data.cache import Images, Selection
 from i2i.data.images import View
 from i2i.data.shards import Dataset
@@ -24,34 +25,50 @@ class Part(NamedTuple):
 
 
 class Splits:
-    def __init__(self, dataset: Dataset, domains: Sequence[str], fraction: float) -> None:
+    def __init__(
+        self, dataset: Dataset, domains: Sequence[str], settings: EvaluationSettings
+    ) -> None:
         self.dataset = dataset
         self.domains = list(domains)
-        self.parts = {domain: _divide(dataset, domain, fraction) for domain in domains}
+        self.parts = {domain: _divide(dataset, domain, settings) for domain in domains}
 
     def select(self, role: Role, domain: str, view: View, limit: int | None = None) -> Selection:
-        split, rows = self.parts[domain][role]
+        """A domain that is not trained on has all of its stored training images."""
+        if domain in self.parts:
+            split, rows = self.parts[domain][role]
+        else:
+            split, rows = "train", _in_hash_order(self.dataset, "train", domain)[1]
         return Selection(self.dataset, split, domain, rows[:limit], view)
 
     def training_images(self, view: View) -> list[Images]:
         return [self.select("train", domain, view).images() for domain in self.domains]
 
 
-def _divide(dataset: Dataset, domain: str, fraction: float) -> dict[Role, Part]:
-    def in_hash_order(split: str) -> tuple[list[tuple[str, str]], list[int]]:
-        index = dataset.index(split, domain).paths_and_hashes()
-        return index, sorted(range(len(index)), key=lambda row: index[row][1])
+def _in_hash_order(
+    dataset: Dataset, split: str, domain: str
+) -> tuple[list[tuple[str, str]], list[int]]:
+    """Each row's path and hash, and the rows. A pair has one path and hash, so it stays whole."""
+    columns = map(dataset.index(split, domain).column, ("path", "sha256", "pair"))
+    index = [
+        (pair, hashlib.sha256(pair.encode()).hexdigest()) if pair else (path, sha256)
+        for path, sha256, pair in zip(*columns, strict=True)
+    ]
+    return index, sorted(range(len(index)), key=lambda row: index[row][1])
 
+
+def _divide(dataset: Dataset, domain: str, settings: EvaluationSettings) -> dict[Role, Part]:
     counts = dataset.manifest.counts
     held_out = [split for split in ("test", "val") if counts.get(split, {}).get(domain)]
-    index, training = in_hash_order("train")
-    wanted = min(max(round(fraction * len(index)), LEAST_IMAGES), MOST_CARVED)
+    index, training = _in_hash_order(dataset, "train", domain)
+    wanted = min(max(round(settings.held_out_fraction * len(index)), LEAST_IMAGES), MOST_CARVED)
     parts: dict[Role, Part] = {}
     roles: tuple[Role, Role] = ("test", "validation")
     for role in roles:  # Test comes first, so a lone held-out split is the test split.
         if held_out:
             split = held_out.pop(0)
-            parts[role] = Part(split, in_hash_order(split)[1])
+            parts[role] = Part(split, _in_hash_order(dataset, split, domain)[1])
+        elif settings.as_published and parts:
+            parts[role] = parts["test"]
         else:
             carved = _carve(index, training, wanted)
             parts[role] = Part("train", [row for row in training if row in carved])

@@ -1,14 +1,11 @@
 """Turns a checkpoint of the authors' programs into a model folder."""
 
-import io
-
-import torch
-
 from i2i.errors import UserError
 from i2i.inference.card import CARD, WEIGHTS, ModelCard
 from i2i.inference.model import build_translator, snapshot, write_model
 from i2i.methods import METHODS
 from i2i.methods.base import Imported
+from i2i.nn.checkpoint import read_checkpoint
 from i2i.storage import Location
 
 EXPECTED = (
@@ -46,9 +43,9 @@ def import_checkpoint(
 
 
 def _recognise(file: Location) -> tuple[str, Imported]:
-    data = io.BytesIO(file.read())
+    data = file.read()
     try:
-        checkpoint = torch.load(data, map_location="cpu", weights_only=True)
+        checkpoint = read_checkpoint(data)
     except Exception as error:  # A damaged or foreign pickle can fail in any way.
         raise UserError(
             f"{file} is not a torch checkpoint of plain tensors, and nothing else is unpickled. "

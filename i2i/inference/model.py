@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from PIL import Image
 from safetensors.torch import load, save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from i2i.data.tensors import from_pixels, to_pixels
 from i2i.errors import UserError
-from i2i.inference.card import CARD, WEIGHTS, ModelCard, read_card, read_verified
+from i2i.inference.card import CARD, CRITIC, WEIGHTS, ModelCard, read_card, read_verified
 from i2i.methods import METHODS
 from i2i.methods.base import Guide, Tensors, Translator, outline
+from i2i.methods.settings import MethodSettings
 from i2i.storage import Location
 from i2i.training.device import Execution
 from i2i.training.memory import inference_batch
@@ -52,10 +53,25 @@ def write_model(model: Location, card: ModelCard, weights: Mapping[str, Tensors]
     return card
 
 
-def outline_of(card: ModelCard) -> Translator:
+def settings_of(card: ModelCard) -> MethodSettings:
     if card.method not in METHODS:
         raise UserError(f"This i2i does not know the method {card.method!r}. Upgrade it.")
-    return outline(METHODS[card.method].model_validate(card.settings), card.size, len(card.domains))
+    return METHODS[card.method].model_validate(card.settings)
+
+
+def outline_of(card: ModelCard) -> Translator:
+    return outline(settings_of(card), card.size, len(card.domains))
+
+
+def load_critic(model: Location, device: torch.device) -> nn.Module | None:
+    """None for an imported model, and for a critic whose outputs are not probabilities."""
+    settings = settings_of(card := read_card(model))
+    with torch.device("meta"):
+        critic = settings.implementation().judging_critic(settings, card.size, len(card.domains))
+    if critic is None or CRITIC not in card.checksums:
+        return None
+    critic.load_state_dict(load(read_verified(model, card, CRITIC)), assign=True)
+    return critic.to(device, torch.float32)
 
 
 def build_translator(card: ModelCard, weights: Mapping[str, Tensor]) -> Translator:

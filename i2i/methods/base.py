@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,9 @@ from i2i.data.feed import Picks
 from i2i.data.images import View
 from i2i.data.sampling import Draw
 from i2i.methods.settings import MethodSettings
+
+if TYPE_CHECKING:
+    from i2i.methods.feature_critic import FeatureCritic
 
 Tensors = dict[str, Tensor]
 Result = TypeVar("Result")
@@ -103,12 +106,24 @@ class Method(ABC):
     translator: Translator
     critic: nn.Module
     adam: Adam
+    feature_critic: "FeatureCritic | None" = None
+    lazy: bool = False
+    """It has a `lazy_step`, which follows one `step` in `regularise_every`."""
 
     @abstractmethod
     def __init__(self, settings: Any, size: int, domains: int) -> None: ...
 
     def networks(self) -> dict[str, nn.Module]:
-        return dict(self.translator.named_children(), critic=self.critic)
+        """Those that are trained."""
+        second = {"feature_critic": self.feature_critic.heads} if self.feature_critic else {}
+        return dict(self.translator.named_children(), critic=self.critic, **second)
+
+    def pretrained(self) -> list[nn.Module]:
+        """Those that are not. They are no part of the training state."""
+        return [self.feature_critic.backbone] if self.feature_critic else []
+
+    def critics(self) -> dict[str, nn.Module]:
+        return {name: network for name, network in self.networks().items() if "critic" in name}
 
     @abstractmethod
     def schedule(self, step: int) -> dict[str, float]:
@@ -125,6 +140,15 @@ class Method(ABC):
     @abstractmethod
     def step(self, loop: Updater) -> None:
         """Replayed as a CUDA graph: so fixed shapes, and no tensor's value is read on the host."""
+
+    @abstractmethod
+    def lazy_step(self, loop: Updater) -> None:
+        """The regulariser, in an update of its own. It is a second graph, under the same rules."""
+
+    @staticmethod
+    def judging_critic(settings: Any, size: int, domains: int) -> nn.Module | None:
+        """The critic, if it gives one logit for an image and a domain."""
+        return None
 
     @staticmethod
     @abstractmethod

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from i2i.config import Range, Section
+from i2i.weights import RESNET, Weights
 
 if TYPE_CHECKING:
     from i2i.methods.base import Method
@@ -40,6 +41,14 @@ class MethodSettings(Section):
     """Of the weight average, which is what is scored and published. 0 keeps the live weights."""
     average_warmup: bool = True
     """Cap the decay at (1 + step)/(10 + step), so that short runs forget the initial weights."""
+    lambda_features: NonNegativeFloat = 0
+    """Weight of a second critic, on a frozen ResNet-18's features. The papers have none."""
+    feature_rate: PositiveFloat = 2e-4
+    """The learning rate of that critic."""
+    augment: bool = True
+    """Give that critic's inputs a random brightness, saturation and cutout."""
+    regularise_every: PositiveInt = 1
+    """Take SANTA's path length or SRIT's R1 once in this many steps, with all their weight."""
     evaluations: PositiveInt = 10
     """Validations in `steps`, evenly spaced."""
     search: dict[str, Range | None] = Field(default_factory=dict)
@@ -56,6 +65,10 @@ class MethodSettings(Section):
     @abstractmethod
     def check_size(self, size: int) -> None:
         """Raises ValueError if the networks cannot take images of this size."""
+
+    def pretrained(self) -> list[Weights]:
+        """What training will load."""
+        return [RESNET] if self.lambda_features else []
 
     def for_data(self, counts: Mapping[str, int]) -> Self:
         """Fills in what depends on the domains and their numbers of training images."""

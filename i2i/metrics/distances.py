@@ -12,6 +12,9 @@ from torch import Tensor
 RESAMPLES = 256
 BLOCK_ROWS = 1024
 FOLD_ROWS = 8192
+NEIGHBOURS = 3
+SCORE_SPLITS = 10
+SCORE_SEED = 2020  # torch-fidelity's, so that the splits are the same.
 
 
 class Gaussian:
@@ -58,6 +61,23 @@ class RealFeatures:
         diagonal = (self.features.square().mean(dim=1) + 1).pow(3).sum()
         return (torch.stack(sums).sum() - diagonal) / (count * (count - 1))
 
+    @functools.cached_property
+    def _radii(self) -> Tensor:
+        return _radii(self.features)
+
+    def precision_and_recall(self, fake: Tensor) -> dict[str, float]:
+        """The shares of each set that lie near the other (Kynkäänniemi et al., NeurIPS 2019)."""
+        if min(len(fake), len(self.features)) <= NEIGHBOURS:
+            return {}
+        fake, precise = fake.double(), []
+        recalled = torch.zeros(len(self.features), dtype=torch.bool, device=fake.device)
+        for rows, radii in zip(fake.split(BLOCK_ROWS), _radii(fake).split(BLOCK_ROWS), strict=True):
+            distances = torch.cdist(rows, self.features)
+            precise.append((distances <= self._radii).any(dim=1))
+            recalled |= (distances <= radii[:, None]).any(dim=0)
+        shares = {"precision": torch.cat(precise), "recall": recalled}
+        return {name: near.double().mean().item() for name, near in shares.items()}
+
     def fid(self, fake: Tensor) -> float:
         return self._gaussian.distance(Gaussian([fake]))
 
@@ -83,6 +103,24 @@ class RealFeatures:
         return float(values[0]), values[1:]
 
 
+def inception_score(logits: Tensor) -> float:
+    """The mean over ten random parts of the images, or fewer if a part would have only one."""
+    count, parts = len(logits), min(SCORE_SPLITS, len(logits) // 2)
+    order = torch.from_numpy(np.random.RandomState(SCORE_SEED).permutation(count))
+    ends = [number * count // parts for number in range(1, parts)]
+    scores = []
+    for log_p in logits[order].double().log_softmax(dim=1).tensor_split(ends):
+        log_mean = log_p.logsumexp(dim=0) - math.log(len(log_p))
+        scores.append((log_p.exp() * (log_p - log_mean)).sum(dim=1).mean().exp())
+    return torch.stack(scores).mean().item()
+
+
+def brightness_correlation(inputs: Tensor, outputs: Tensor) -> Tensor:
+    """For each image, over its pixels. A flat picture has none."""
+    a, b = (pixels.float().mean(dim=-1).flatten(-2) for pixels in (inputs, outputs))
+    return F.cosine_similarity(a - a.mean(-1, keepdim=True), b - b.mean(-1, keepdim=True), dim=-1)
+
+
 def structure_distance(inputs: Tensor, outputs: Tensor) -> Tensor:
     """For each image, how far apart the self-similarities of its patches are."""
     return (inputs @ inputs.mT - outputs @ outputs.mT).abs().mean(dim=(-2, -1))
@@ -96,6 +134,12 @@ def diversity(outputs: Tensor) -> Tensor:
     count = outputs.shape[1]
     all_pairs = outputs.sum(dim=1).square().sum(dim=2).mean(dim=1)
     return (1 - (all_pairs - count) / (count * (count - 1))).clamp(min=0)
+
+
+def _radii(features: Tensor) -> Tensor:
+    """How far each row is from its third nearest neighbour."""
+    blocks = (torch.cdist(rows, features) for rows in features.split(BLOCK_ROWS))
+    return torch.cat([each.topk(NEIGHBOURS + 1, largest=False).values[:, -1] for each in blocks])
 
 
 def _kernel(a: Tensor, b: Tensor) -> Tensor:

@@ -1,189 +1,197 @@
 """Scores a translator on held-out images, on draws that are the same for every model."""
 
-import functools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from safetensors.torch import load, save
-from torch import Tensor
+from torch import Tensor, nn
 
-from i2i.config import EvaluationSettings
-from i2i.data.ahead import in_batches
-from i2i.data.cache import Images
-from i2i.data.images import View
-from i2i.data.splits import Role, Splits
+from i2i.data.splits import Role
 from i2i.data.tensors import from_pixels, to_pixels, upload
 from i2i.errors import Diverged
-from i2i.methods.base import Guide, Translator
-from i2i.metrics.distances import RealFeatures, diversity, structure_distance
-from i2i.metrics.features import Dino, Inception
-from i2i.metrics.scores import UNTRANSLATED, Measurement, Protocol, Scores, resize_rule
-from i2i.metrics.weights import INCEPTION
-from i2i.storage import Location
+from i2i.methods.base import Guide, Tensors, Translator
+from i2i.metrics.distances import inception_score
+from i2i.metrics.probes import Probes, joined
+from i2i.metrics.scores import UNTRANSLATED, Direction, Measurement, Protocol, Scores
+from i2i.metrics.segmentation import pixel_accuracy, segmentation_scores
+from i2i.metrics.yardsticks import Yardsticks
 from i2i.training.device import Execution
-from i2i.training.memory import inference_batch
+
+Pair = tuple[int, int]
+MEANS = ("structure", "diversity", "brightness", "lpips", "psnr", "ssim", "path_length")
 
 
-@dataclass
-class Outputs:
-    """Of one pair of domains, batch by batch. Features are (source, output, feature)."""
-
-    features: list[Tensor] = field(default_factory=list)
-    structure: list[Tensor] = field(default_factory=list)
-    diversity: list[Tensor] = field(default_factory=list)
-
-
-class PairScores(NamedTuple):
+class Scored(NamedTuple):
     values: dict[str, float]
     kid_resamples: np.ndarray
-    outputs_per_source: int
+    by_source: dict[str, np.ndarray]
+
+
+class Findings(NamedTuple):
+    measurement: Measurement
+    by_source: dict[tuple[Pair, str], dict[str, np.ndarray]]
+    """For each direction and mode, the scores that each source has by itself."""
+    real_logits: dict[int, np.ndarray]
+    """The critic's, for each target domain's held-out images."""
 
 
 class Evaluator:
-    def __init__(
-        self,
-        splits: Splits,
-        size: int,
-        settings: EvaluationSettings,
-        store: Location,
-        execution: Execution,
-    ) -> None:
-        """Real images' features are kept in `store`, which belongs to the data set."""
-        self.splits = splits
-        self.view = View(size, "bilinear")
-        self.settings = settings
-        self.store = store
-        self.execution, self.device = execution, execution.device
-        self.batch = inference_batch(self.device, size)
-        self.held_out = functools.cache(self._held_out)
-        self.real = functools.cache(self._real)
+    def __init__(self, sticks: Yardsticks, execution: Execution) -> None:
+        self.sticks, self.settings, self.execution = sticks, sticks.settings, execution
 
-    @functools.cached_property
-    def inception(self) -> Inception:
-        return Inception(self.device)
+    def source_role(self, role: Role) -> Role:
+        return self.settings.source_split if role == "test" else role
 
-    @functools.cached_property
-    def dino(self) -> Dino:
-        return Dino(self.device, self.settings.patch_grid)
+    def real_role(self, role: Role) -> Role:
+        """A validation never sees the test images, whatever the protocol."""
+        return self.settings.real_role if role == "test" else "train"
 
-    def _held_out(self, role: Role, domain: int, view: View) -> Images:
-        limit = self.settings.test_images if role == "test" else self.settings.validation_images
-        return self.splits.select(role, self.splits.domains[domain], view, limit).images()
-
-    def measure(self, translator: Translator, role: Role) -> Measurement:
+    @torch.no_grad()
+    def measure(
+        self, translator: Translator, role: Role, critic: nn.Module | None = None
+    ) -> Findings:
         """A validation has one mode of style. A test has all, and the untranslated inputs too."""
-        testing, pairs, names = role == "test", translator.pairs, self.splits.domains
-        modes: Sequence[str] = translator.style_modes or ["translated"]
-        count = self.settings.test_outputs if testing else self.settings.validation_outputs
-        count = count if translator.style_modes else 1
-        sources = {source: self.held_out(role, source, self.view) for source, _ in pairs}
-        plain = functools.cache(lambda source: self._features(sources[source])[:, None])
-        by_mode: dict[str, list[PairScores]] = {}
-        for pair in pairs:
-            outputs = self._translate(
-                translator, role, pair, modes if testing else modes[:1], count
+        sticks, names = self.sticks, self.sticks.splits.domains
+        scored: dict[Pair, dict[str, Scored]] = {}
+        real_logits: dict[int, Tensor] = {}
+        for pair in translator.pairs:
+            probes = Probes(sticks, translator, critic, self.source_role(role), *pair)
+            if critic and probes.target not in real_logits:
+                real = sticks.batches(sticks.images(role, probes.target, translator.view))
+                real_logits[probes.target] = torch.cat([probes.judge(each) for _, each in real])
+            scored[pair] = {
+                mode: self._score(role, pair, found, real_logits.get(probes.target))
+                for mode, found in self._observe(probes).items()
+            }
+        directions = [
+            Direction(
+                source=names[s], target=names[t], modes={m: _mean([x]) for m, x in of.items()}
             )
-            if testing:
-                outputs[UNTRANSLATED] = Outputs([plain(pair[0])])
-            for mode, of_mode in outputs.items():
-                by_mode.setdefault(mode, []).append(self._score(pair, of_mode))
-        protocol = Protocol(
-            resize=resize_rule(self.view.size),
-            real_split="train",
-            real_images={names[target]: len(self.real(target).features) for _, target in pairs},
-            source_split=role,
-            source_images={names[source]: len(images) for source, images in sources.items()},
+            for (s, t), of in scored.items()
+        ]
+        measurement = Measurement(
+            protocol=self._protocol(translator, role),
+            modes={
+                mode: _mean([of[mode] for of in scored.values()]) for mode in directions[0].modes
+            },
+            directions=directions if role == "test" else [],
+        )
+        by_source = {(pair, m): x.by_source for pair, of in scored.items() for m, x in of.items()}
+        return Findings(
+            measurement, by_source, {t: x.cpu().numpy() for t, x in real_logits.items()}
+        )
+
+    def _protocol(self, translator: Translator, role: Role) -> Protocol:
+        sticks, names = self.sticks, self.sticks.splits.domains
+        real, sources = self.real_role(role), self.source_role(role)
+        return Protocol(
+            name=self.settings.protocol,
+            networks=sticks.weights.used(sticks.weights.names(testing=role == "test")),
+            resize=sticks.features.resize_rule(sticks.view.size),
+            real_split=real,
+            real_images={
+                names[t]: len(sticks.real(real, names[t]).features) for _, t in translator.pairs
+            },
+            source_split=sources,
+            source_images={
+                names[s]: len(sticks.sources(sources, s, sticks.view).rows)
+                for s, _ in translator.pairs
+            },
             patch_grid=self.settings.patch_grid,
             precision=self.execution.precision_name,
         )
-        return Measurement(protocol=protocol, modes={m: _mean(s) for m, s in by_mode.items()})
 
-    def _real(self, domain: int) -> RealFeatures:
-        name, limit = self.splits.domains[domain], self.settings.real_images
-        selection = self.splits.select("train", name, self.view, limit)
-        file = self.store / f"{selection.key}-{INCEPTION.sha256[:8]}.safetensors"
-        if not file.exists():
-            # Straight from the shards: these pixels are needed only once.
-            batches = map(np.stack, in_batches(selection.decoded(), self.batch))
-            features = torch.cat([self.inception(self._upload(pixels)) for pixels in batches])
-            file.write(save({"features": features.cpu()}))
-        return RealFeatures(load(file.read())["features"].to(self.device))
-
-    def _features(self, images: Images) -> Tensor:
-        return torch.cat([self.inception(pixels) for _, pixels in self._batches(images)])
-
-    def _batches(self, images: Images) -> Iterator[tuple[slice, Tensor]]:
-        for first in range(0, len(images), self.batch):
-            rows = slice(first, first + self.batch)
-            yield rows, self._upload(images[rows])
-
-    def _upload(self, pixels: np.ndarray) -> Tensor:
-        return upload(pixels, self.device)
-
-    def _styles(
-        self, translator: Translator, role: Role, pair: tuple[int, int], mode: str, count: int
-    ) -> Tensor:
+    def _styles(self, probes: Probes, mode: str, count: int) -> Tensor:
         """As (output, source, ...)."""
-        source, target = pair
-        sources, draws = len(self.held_out(role, source, self.view)), np.random.RandomState(pair)
+        sticks, translator, target = self.sticks, probes.translator, probes.target
+        sources = len(sticks.images(probes.role, probes.source, translator.view))
+        draws = np.random.RandomState((probes.source, target))
         latents = draws.standard_normal((count * sources, translator.latent_size))
         if mode != "reference":
-            styles = translator.style(Guide(target, latents=upload(latents, self.device).float()))
+            styles = translator.style(Guide(target, latents=upload(latents, sticks.device).float()))
             return styles.expand(count * sources, *styles.shape[1:]).unflatten(0, (count, sources))
-        references = self._batches(self.held_out(role, target, translator.view))
+        references = sticks.batches(sticks.images(probes.role, target, translator.view))
         styles = torch.cat(
             [translator.style(Guide(target, references=from_pixels(r))) for _, r in references]
         )
         # A source's references all differ, as far as there are enough.
         picks = draws.randint(len(styles), size=sources) + np.arange(count)[:, None]
-        return styles[upload(picks % len(styles), self.device)]
+        return styles[upload(picks % len(styles), sticks.device)]
 
-    @torch.no_grad()
-    def _translate(
-        self,
-        translator: Translator,
-        role: Role,
-        pair: tuple[int, int],
-        modes: Sequence[str],
-        count: int,
-    ) -> dict[str, Outputs]:
-        styles = {mode: self._styles(translator, role, pair, mode, count) for mode in modes}
-        outputs = {mode: Outputs() for mode in modes}
+    def _observe(self, probes: Probes) -> dict[str, Tensors]:
+        """For each mode, what the probes find, over all sources."""
+        sticks, translator, testing = self.sticks, probes.translator, probes.role != "validation"
+        modes: Sequence[str] = translator.style_modes[: None if testing else 1] or ["translated"]
+        count = self.settings.test_outputs if testing else self.settings.validation_outputs
+        count = count if translator.style_modes else 1
+        styles = {mode: self._styles(probes, mode, count) for mode in modes}
+        found: dict[str, list[Tensors]] = {mode: [] for mode in modes}
         finite = []
-        for rows, inputs in self._batches(self.held_out(role, pair[0], translator.view)):
-            content, before = translator.encode(from_pixels(inputs)), self.dino(inputs)
-            for mode, own in outputs.items():
-                features, patches = [], []
+        for rows, inputs in sticks.batches(
+            sticks.images(probes.role, probes.source, translator.view)
+        ):
+            content, before = translator.encode(from_pixels(inputs)), sticks.dino.patches(inputs)
+            path = probes.of_path(content) if testing and not translator.style_modes else {}
+            for mode in modes:
+                pixels = []
                 for style in styles[mode][:, rows]:
                     images = translator.decode(content, style.contiguous())
                     finite.append(images.isfinite().all())
-                    pixels = to_pixels(images)
-                    features.append(self.inception(pixels))
-                    patches.append(self.dino(pixels))
-                own.features.append(torch.stack(features, dim=1))
-                after = torch.stack(patches, dim=1)
-                own.structure.append(structure_distance(before[:, None], after).flatten())
-                if count > 1:
-                    own.diversity.append(diversity(after))
+                    pixels.append(to_pixels(images))
+                outputs = torch.stack(pixels, dim=1)
+                found[mode].append(probes.of_outputs(rows, inputs, before, outputs) | path)
         if not torch.stack(finite).all():  # Only now, since reading it makes the host wait.
             raise Diverged("the averaged networks give pixels that are not finite")
-        return outputs
+        by_mode = {mode: joined(batches) for mode, batches in found.items()}
+        return by_mode | ({UNTRANSLATED: probes.of_inputs()} if testing else {})
 
-    def _score(self, pair: tuple[int, int], outputs: Outputs) -> PairScores:
-        real, features = self.real(pair[1]), torch.cat(outputs.features)
-        kid, resamples = real.kid(features, seed=pair[0])
-        extras = {"structure": outputs.structure, "diversity": outputs.diversity}
-        values = {"fid": real.fid(features.flatten(0, 1)), "kid": kid}
-        values |= {name: torch.cat(each).mean().item() for name, each in extras.items() if each}
-        return PairScores(values, resamples, features.shape[1])
+    def _score(self, role: Role, pair: Pair, found: Tensors, real_logits: Tensor | None) -> Scored:
+        sticks, features = self.sticks, found["features"].flatten(0, 1)
+        real = sticks.real(self.real_role(role), sticks.splits.domains[pair[1]])
+        kid, resamples = real.kid(found["features"], seed=pair[0])
+        by_source = {
+            name: found[name].reshape(len(found[name]), -1).mean(dim=1)
+            for name in MEANS
+            if name in found
+        }
+        values = {name: each.nanmean().item() for name, each in by_source.items()}
+        values |= {"fid": real.fid(features), "kid": kid}
+        values["outputs_per_source"] = found["features"].shape[1]
+        if role == "test":
+            values |= real.precision_and_recall(features)
+            if classifier := sticks.features.classifier:
+                values["inception_score"] = inception_score(classifier(features))
+        if "confusion" in found:
+            values |= segmentation_scores(found["confusion"].sum(dim=0))
+            by_source["pixel_accuracy"] = pixel_accuracy(found["confusion"])
+        if "middle_features" in found:
+            middle = sticks.real("train", self.settings.middle_domain)
+            values["interpolation_fid"] = middle.fid(found["middle_features"].flatten(0, 1))
+        if "critic" in found and real_logits is not None:
+            for name, logits in (("d_real", real_logits), ("d_fake", found["critic"])):
+                deviation, mean = torch.std_mean(logits.double().sigmoid())
+                values |= {name: mean.item(), f"{name}_deviation": deviation.item()}
+        arrays = {name: each.cpu().numpy() for name, each in by_source.items()}
+        if {"path_length", "pixel_accuracy"} <= arrays.keys():
+            values |= _correlation(arrays["path_length"], arrays["pixel_accuracy"])
+        return Scored(values, resamples, arrays)
 
 
-def _mean(pairs: list[PairScores]) -> Scores:
-    return Scores(
-        **{name: np.mean([pair.values[name] for pair in pairs]) for name in pairs[0].values},
-        kid_error=np.mean([pair.kid_resamples for pair in pairs], axis=0).std(ddof=1),
-        outputs_per_source=pairs[0].outputs_per_source,
-    )
+def _correlation(lengths: np.ndarray, accuracies: np.ndarray) -> dict[str, float]:
+    from scipy.stats import pearsonr
+
+    if not (np.ptp(lengths) and np.ptp(accuracies)):
+        return {}
+    correlation, p = pearsonr(lengths, accuracies)
+    return {"path_correlation": correlation, "path_correlation_p": p}
+
+
+def _mean(directions: list[Scored]) -> Scores:
+    shared = set.intersection(*(set(each.values) for each in directions))
+    means = {name: np.mean([each.values[name] for each in directions]) for name in shared}
+    if means.get("d_real"):
+        means["gamma"] = means["d_fake"] / means["d_real"]
+    error = np.mean([each.kid_resamples for each in directions], axis=0).std(ddof=1)
+    return Scores(**{k: v for k, v in means.items() if math.isfinite(v)}, kid_error=error)

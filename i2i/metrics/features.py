@@ -1,5 +1,11 @@
 """Pretrained networks, from pixels (uint8; batch, height, width, colour) to features."""
 
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import ClassVar
+
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
@@ -8,12 +14,16 @@ from torch.nn.utils import fuse_conv_bn_eval
 from torchvision.models.inception import BasicConv2d, Inception3
 from torchvision.transforms.functional import normalize
 
+from i2i.data.images import Filter
+from i2i.errors import UserError
 from i2i.methods.authors import Rules, rename
-from i2i.metrics.weights import DINO, INCEPTION
+from i2i.methods.base import Tensors
+from i2i.nn.checkpoint import read_checkpoint
+from i2i.nn.pretrained import IMAGENET_DEVIATION, IMAGENET_MEAN
+from i2i.weights import WeightsFile
 
-IMAGENET_MEAN = [0.485, 0.456, 0.406]
-IMAGENET_DEVIATION = [0.229, 0.224, 0.225]
 DINO_PATCH = 14
+DINO_GRID = 16
 DINO_TO_TIMM: Rules = [
     (r"mask_token", None),
     (r"^embeddings\.cls_token", "cls_token"),
@@ -27,61 +37,132 @@ DINO_TO_TIMM: Rules = [
 ]
 
 
-class Inception:
-    """The pooled features of the `stargan` protocol."""
+@contextmanager
+def tensors_of(weights: WeightsFile, network: str) -> Iterator[Tensors]:
+    """From safetensors, or from a torch checkpoint of which nothing but tensors is unpickled."""
+    path = weights.path
+    try:
+        safe = path.suffix == ".safetensors"
+        yield load_file(path) if safe else read_checkpoint(path.read_bytes())
+    except Exception as error:  # A damaged or foreign file can fail in any way.
+        cause = " ".join(str(error).split())[:300]
+        raise UserError(f"{path} does not hold the weights of {network}: {cause}") from error
 
-    def __init__(self, device: torch.device) -> None:
+
+class FeatureNetwork(ABC):
+    """One protocol's features, for FID, KID, precision and recall."""
+
+    filter: ClassVar[Filter] = "bilinear"
+    """By which real images are brought to the size of the outputs."""
+    resize: ClassVar[str]
+    classifier: nn.Module | None = None
+    """From the features to the logits of the Inception Score."""
+
+    def __init__(self, weights: WeightsFile, device: torch.device) -> None:
+        self.device = device
+
+    @abstractmethod
+    def __call__(self, pixels: Tensor) -> Tensor:
+        """A row of features for each image."""
+
+    def resize_rule(self, size: int) -> str:
+        return f"{self.filter} to {size}, then {self.resize}"
+
+
+class Inception(FeatureNetwork):
+    resize = "bilinear to 299"
+
+    def __init__(self, weights: WeightsFile, device: torch.device) -> None:
+        super().__init__(weights, device)
         with torch.device("meta"):
             network = Inception3(aux_logits=False, init_weights=False)
-        network.fc = nn.Identity()
-        weights = rename(load_file(INCEPTION.fetch()), [(r"^(fc|AuxLogits)\.", None)])
-        network.load_state_dict(weights, assign=True)
+        with tensors_of(weights, "torchvision's Inception-v3") as tensors:
+            network.load_state_dict(rename(tensors, [(r"^AuxLogits\.", None)]), assign=True)
         for layer in network.eval().modules():
             if isinstance(layer, BasicConv2d):
                 layer.conv, layer.bn = fuse_conv_bn_eval(layer.conv, layer.bn), nn.Identity()
-        self.network = network.to(device, memory_format=torch.channels_last)
-        self.device = device
+        self.network = network.requires_grad_(False).to(device, memory_format=torch.channels_last)
+        self.classifier, network.fc = network.fc, nn.Identity()
 
-    @torch.no_grad()
     def __call__(self, pixels: Tensor) -> Tensor:
         # A GPU's TF32 leaves FID as it is. bfloat16 would move it by more than half a percent.
         return self.network(_prepare(pixels.to(self.device), 299))
 
 
-class Dino:
-    """DINOv2's patch features, each of unit length."""
+class TensorFlowInception(FeatureNetwork):
+    filter = "bicubic"  # As SANTA's program saves the real images that it is compared with.
+    resize = "TensorFlow 1's bilinear to 299"
 
-    def __init__(self, device: torch.device, grid: int) -> None:
-        import timm  # Slow to import, and `i2i score` has no use for it.
+    def __init__(self, weights: WeightsFile, device: torch.device) -> None:
+        from torch_fidelity import FeatureExtractorInceptionV3
+
+        super().__init__(weights, device)
+        with tensors_of(weights, "torch-fidelity's Inception-v3") as tensors:
+            # Given the file itself, torch-fidelity would unpickle whatever is in it.
+            torch.save(tensors, plain := io.BytesIO())
+            plain.seek(0)
+            network = FeatureExtractorInceptionV3("fidelity", ["2048"], plain)
+        self.network = network.to(device, memory_format=torch.channels_last)
+        self.classifier, network.fc.bias = network.fc, None  # Its score leaves the bias out.
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        return self.network(pixels.to(self.device).permute(0, 3, 1, 2))[0]
+
+
+class Dino(FeatureNetwork):
+    resize = f"bilinear to {DINO_GRID * DINO_PATCH}"
+
+    def __init__(self, weights: WeightsFile, device: torch.device, grid: int = DINO_GRID) -> None:
+        import timm  # Slow to import, and the other protocols have no use for it.
         from timm.layers import resample_abs_pos_embed
 
+        super().__init__(weights, device)
         self.side = grid * DINO_PATCH
-        weights = rename(load_file(DINO.fetch()), DINO_TO_TIMM)
-        for query in [key for key in weights if ".query." in key]:
-            parts = [
-                weights.pop(query.replace("query", part)) for part in ("query", "key", "value")
-            ]
-            weights[query.replace("query", "qkv")] = torch.cat(parts)
-        weights["pos_embed"] = resample_abs_pos_embed(weights["pos_embed"], [grid, grid])
         with torch.device("meta"):
             network = timm.create_model("vit_small_patch14_dinov2", img_size=self.side)
-        network.load_state_dict(weights, assign=True)
-        self.network = network.eval().to(device)
+        with tensors_of(weights, "facebook/dinov2-small") as tensors:
+            own = rename(tensors, DINO_TO_TIMM)
+            for query in [key for key in own if ".query." in key]:
+                parts = [own.pop(query.replace("query", p)) for p in ("query", "key", "value")]
+                own[query.replace("query", "qkv")] = torch.cat(parts)
+            # From the protocol's own grid up, this is what the hub's model does.
+            smooth = grid < DINO_GRID
+            own["pos_embed"] = resample_abs_pos_embed(
+                own["pos_embed"], [grid] * 2, antialias=smooth
+            )
+            network.load_state_dict(own, assign=True)
+        self.network = network.eval().requires_grad_(False).to(device)
         self.half = device.type == "cuda"
-        self.device = device
 
-    @torch.no_grad()
     def __call__(self, pixels: Tensor) -> Tensor:
+        return self._tokens(pixels)[:, 0].clone()  # A view would hold on to the patches.
+
+    def patches(self, pixels: Tensor) -> Tensor:
+        """Each of unit length."""
+        return F.normalize(self._tokens(pixels)[:, 1:], dim=2)
+
+    def _tokens(self, pixels: Tensor) -> Tensor:
         images = _prepare(pixels.to(self.device), self.side)
         # Not bfloat16, whose rounding is as large as the distance between two like pictures.
         with torch.autocast(self.device.type, torch.float16, enabled=self.half):
-            tokens = self.network.forward_features(images)  # type: ignore[operator]
-        return F.normalize(tokens[:, 1:].float(), dim=2)
+            return self.network.forward_features(images).float()  # type: ignore[operator]
+
+
+PROTOCOLS: dict[str, type[FeatureNetwork]] = {
+    "stargan": Inception,
+    "fidelity": TensorFlowInception,
+    "dino": Dino,
+}
+
+
+def resize(pixels: Tensor, width: int, height: int, mode: Filter) -> Tensor:
+    """Pillow's, on the device: across, then down, and rounded after each. NCHW, from 0 to 1."""
+    images = pixels.permute(0, 3, 1, 2).float()
+    for size in ((images.shape[2], width), (height, width)):
+        images = F.interpolate(images, size, mode=mode, antialias=True)
+        images.add_(0.5).floor_().clamp_(0, 255)
+    return images / 255
 
 
 def _prepare(pixels: Tensor, side: int) -> Tensor:
-    """Pillow's bilinear resize on the device: across, then down, and rounded after each."""
-    images = pixels.permute(0, 3, 1, 2).float()
-    for size in ((images.shape[2], side), (side, side)):
-        images = F.interpolate(images, size, mode="bilinear", antialias=True).add_(0.5).floor_()
-    return normalize(images / 255, IMAGENET_MEAN, IMAGENET_DEVIATION)
+    return normalize(resize(pixels, side, side, "bilinear"), IMAGENET_MEAN, IMAGENET_DEVIATION)

@@ -5,43 +5,84 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel
 
-from i2i.metrics.weights import DINO, INCEPTION
-
 Candidate = TypeVar("Candidate")
 UNTRANSLATED = "untranslated"
+MODES = ("translated", "latent", "reference", UNTRANSLATED)
 
 
 class Scores(BaseModel):
-    """Means over the ordered pairs of domains."""
+    """docs/quality.md says what each is, and when it is measured."""
 
     fid: float
     kid: float
     kid_error: float
     structure: float | None = None
     diversity: float | None = None
+    brightness: float | None = None
     outputs_per_source: int = 1
+    inception_score: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    lpips: float | None = None
+    psnr: float | None = None
+    ssim: float | None = None
+    map: float | None = None
+    pixel_accuracy: float | None = None
+    class_accuracy: float | None = None
+    path_length: float | None = None
+    path_correlation: float | None = None
+    path_correlation_p: float | None = None
+    interpolation_fid: float | None = None
+    d_real: float | None = None
+    d_real_deviation: float | None = None
+    d_fake: float | None = None
+    d_fake_deviation: float | None = None
+    gamma: float | None = None
+
+
+class NetworkUsed(BaseModel):
+    network: str | None
+    weights_sha256: str
+    comparable: bool
+    """False for a user's file that is not the published one."""
 
 
 class Protocol(BaseModel):
-    name: str = "stargan"
-    network: str = INCEPTION.repository
-    weights_sha256: str = INCEPTION.sha256
+    name: str
+    networks: dict[str, NetworkUsed]
     resize: str
     real_split: str
     real_images: dict[str, int]
     source_split: str
     source_images: dict[str, int]
-    patch_network: str | None = DINO.repository
-    patch_weights_sha256: str | None = DINO.sha256
     patch_grid: int | None = None
     precision: str | None = None
     """Of the translator's convolutions."""
+
+    @property
+    def caveat(self) -> str:
+        own = [name for name, used in self.networks.items() if not used.comparable]
+        return (
+            f"The weights given for {' and '.join(own)} are not the published ones, so these "
+            "scores are not comparable with others."
+        ) * bool(own)
+
+
+class Direction(BaseModel):
+    source: str
+    target: str
+    modes: dict[str, Scores]
 
 
 class Measurement(BaseModel):
     protocol: Protocol
     modes: dict[str, Scores]
-    """`translated`, or `latent` and `reference`; a test also has `untranslated`."""
+    """Means over the directions: `translated`, or `latent` and `reference`.
+
+    A test also has `untranslated`.
+    """
+    directions: list[Direction] = []
+    """A test's scores for each ordered pair of domains."""
 
     @property
     def main(self) -> Scores:
@@ -50,10 +91,6 @@ class Measurement(BaseModel):
     @property
     def beats_untranslated(self) -> bool:
         return self.main.kid < self.modes[UNTRANSLATED].kid
-
-
-def resize_rule(size: int) -> str:
-    return f"bilinear to {size}, then to 299"
 
 
 def choose(

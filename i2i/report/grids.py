@@ -1,10 +1,11 @@
 """Pictures of what a model does: inputs on the left, and a column for each θ or style."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
+from torch import Tensor
 
 from i2i.data.cache import Images
 from i2i.data.images import encode_png
@@ -13,6 +14,8 @@ from i2i.inference.model import Model
 THETAS = (0.0, 0.25, 0.5, 0.75, 1.0)
 STYLES = 4
 ROWS = 6
+STRIP_CELLS = 11
+REFERENCES = 6
 MOST_PAIRS = 12
 LEAST_CELL = 128
 GAP = 4
@@ -27,7 +30,7 @@ class Cell(NamedTuple):
 def sample_grids(model: Model, held_out: Callable[[int], Images]) -> dict[str, bytes]:
     """PNG files by name. `held_out` gives a domain's images as the model sees them."""
     translator, names = model.translator, model.card.domains
-    pairs = translator.pairs[:: -(-len(translator.pairs) // MOST_PAIRS)]
+    pairs = _some_pairs(model)
     samples: list[list[Cell]] = []
     guided: list[list[Cell]] = []
     for source, target in pairs:
@@ -36,16 +39,57 @@ def sample_grids(model: Model, held_out: Callable[[int], Images]) -> dict[str, b
             styles = {f"{to}, seed {n}": model.style(to, seed=n) for n in range(STYLES)}
         else:
             styles = {f"theta {theta:g}": model.style(to, theta) for theta in THETAS}
-        columns = {caption: model.translate(inputs, style) for caption, style in styles.items()}
-        columns = {names[source]: inputs} | columns
-        samples += [[Cell(k, v[row]) for k, v in columns.items()] for row in range(len(inputs))]
+        samples += _in_styles(model, names[source], inputs, styles)
         if "reference" in translator.style_modes:
             guided.append([Cell(names[source], inputs[0])])
             for reference in held_out(target)[:2]:
                 style = model.style(to, reference=Image.fromarray(reference))
                 output = model.translate(inputs[:1], style)[0]
                 guided[-1] += [Cell(f"reference: {to}", reference), Cell("in that style", output)]
-    grids = {"samples.png": samples, "samples-reference.png": guided}
+    return _files({"samples.png": samples, "samples-reference.png": guided})
+
+
+def paper_grids(model: Model, held_out: Callable[[int], Images]) -> dict[str, bytes]:
+    """SANTA's Fig. 5, or SRIT's Fig. 4 and 6."""
+    names, pairs = model.card.domains, _some_pairs(model)
+    shares = np.linspace(0, 1, STRIP_CELLS)
+    strips: list[list[Cell]] = []
+    guided: list[list[Cell]] = []
+    traversals: list[list[Cell]] = []
+    for source, target in pairs:
+        to, inputs = names[target], held_out(source)[: max(ROWS // len(pairs), 2)]
+        if "reference" not in model.translator.style_modes:
+            path = {f"theta {theta:g}": model.style(to, theta) for theta in shares}
+            strips += _in_styles(model, names[source], inputs, path)
+            continue
+        references = held_out(target)[:REFERENCES]
+        styles = [model.style(to, reference=Image.fromarray(each)) for each in references]
+        heads = [Cell(f"reference: {to}", reference) for reference in references]
+        guided.append([Cell("", np.full_like(references[0], 255)), *heads])
+        numbered = {f"style {number}": style for number, style in enumerate(styles, start=1)}
+        guided += _in_styles(model, names[source], inputs, numbered)
+        blends = {f"{share:.0%}": styles[0].lerp(styles[1], float(share)) for share in shares}
+        ((first, *between),) = _in_styles(model, names[source], inputs[:1], blends)
+        traversals.append([first, heads[0], *between, heads[1]])
+    return _files(
+        {"theta-strips.png": strips, "reference-grid.png": guided, "traversals.png": traversals}
+    )
+
+
+def _some_pairs(model: Model) -> list[tuple[int, int]]:
+    pairs = model.translator.pairs
+    return pairs[:: -(-len(pairs) // MOST_PAIRS)]
+
+
+def _in_styles(
+    model: Model, domain: str, inputs: np.ndarray, styles: Mapping[str, Tensor]
+) -> list[list[Cell]]:
+    """A row for each input."""
+    columns = [(domain, inputs), *((k, model.translate(inputs, v)) for k, v in styles.items())]
+    return [[Cell(k, column[row]) for k, column in columns] for row in range(len(inputs))]
+
+
+def _files(grids: Mapping[str, list[list[Cell]]]) -> dict[str, bytes]:
     return {name: encode_png(_draw(rows)) for name, rows in grids.items() if rows}
 
 
@@ -53,7 +97,7 @@ def _draw(rows: list[list[Cell]]) -> Image.Image:
     size = len(rows[0][0].pixels)
     side = size * -(-LEAST_CELL // size)
     across, down = side + GAP, side + CAPTION
-    sheet = Image.new("RGB", (len(rows[0]) * across + GAP, len(rows) * down + GAP), "white")
+    sheet = Image.new("RGB", (max(map(len, rows)) * across + GAP, len(rows) * down + GAP), "white")
     canvas = ImageDraw.Draw(sheet)
     for y, row in enumerate(rows):
         for x, cell in enumerate(row):

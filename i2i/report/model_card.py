@@ -1,11 +1,10 @@
 """The README.md of a published model."""
 
-import re
 import shlex
 
 from i2i.inference.card import ModelCard
 from i2i.metrics.scores import Measurement
-from i2i.report.text import NOT_BETTER, score_cells, searched_values
+from i2i.report.text import markdown_literal, score_grid, searched_values, warnings
 
 
 def target_flag(card: ModelCard) -> str:
@@ -14,17 +13,19 @@ def target_flag(card: ModelCard) -> str:
 
 def model_readme(card: ModelCard, test: Measurement) -> str:
     protocol = test.protocol
-    rows = [
-        f"| {mode} | {' | '.join(score_cells(scores))} |" for mode, scores in test.modes.items()
-    ]
+    headings, *rows = score_grid(test.modes)
+    table = [f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows)]
     command = f"i2i translate . INPUT --out OUTPUT {target_flag(card)}"
     lines = [
-        f"# {card.method.upper()} on {_literal(card.data_name or '')}",
+        f"# {card.method.upper()} on {markdown_literal(card.data_name or '')}",
         "",
-        *([] if test.beats_untranslated else [f"**{NOT_BETTER}**", ""]),
-        f"Domains: {', '.join(map(_literal, card.domains))}. Trained at {card.size} × {card.size}. "
-        f"These are the averaged weights of trial {card.trial} at step {card.step}, with "
-        f"{_literal(searched_values(card.searched))}. They were chosen on validation images.",
+        *(f"**{warning}**\n" for warning in warnings(test)),
+        f"Domains: {', '.join(map(markdown_literal, card.domains))}. "
+        f"Trained at {card.size} × {card.size}. "
+        f"These are the weights of trial {card.trial} at step {card.step}, with "
+        f"{markdown_literal(searched_values(card.searched))}."
+        + " They were chosen on validation images."
+        * (not card.evaluation.as_published),
         "",
         *(f"    {line}" for line in command.splitlines()),
         "",
@@ -32,20 +33,13 @@ def model_readme(card: ModelCard, test: Measurement) -> str:
         "",
         "## Scores on the test images",
         "",
-        "| Mode | FID | KID × 1000 | Structure | Diversity |",
-        "| --- | --- | --- | --- | --- |",
-        *rows,
+        *table,
         "",
-        f"Lower is better, except for diversity. Protocol `{protocol.name}`: {protocol.network}, "
-        f"resized {protocol.resize}; {sum(protocol.source_images.values())} test sources with "
-        f"{test.main.outputs_per_source} output(s) each, against "
-        f"{sum(protocol.real_images.values())} training images. Scores at other sizes or counts "
-        "are not comparable. `model.json` has the settings, the checksums and the data's "
-        "fingerprint, and `results.parquet` has every trial.",
+        f"Protocol `{protocol.name}`: {protocol.networks[protocol.name].network}, resized "
+        f"{protocol.resize}; {sum(protocol.source_images.values())} {protocol.source_split} "
+        f"sources with {test.main.outputs_per_source} output(s) each, against "
+        f"{sum(protocol.real_images.values())} {protocol.real_split} images. Scores at other sizes "
+        "or counts are not comparable. `model.json` has the settings, the checksums and the "
+        "data's fingerprint, and `results.parquet` has every trial.",
     ]
     return "\n".join(lines) + "\n"
-
-
-def _literal(text: str) -> str:
-    """Names come from the user's folders, and must not be read as Markdown or HTML."""
-    return re.sub(r"([\\`*_\[\]<>&|#!~$])", r"\\\1", " ".join(text.split()))

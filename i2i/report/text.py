@@ -1,5 +1,6 @@
 """Lines and tables for people. They go to standard error, which leaves standard output to JSON."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -7,10 +8,38 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from i2i.metrics.scores import Measurement, Scores
+from i2i.metrics.scores import UNTRANSLATED, Measurement, Scores
 
 NOT_BETTER = "This model's outputs are no more realistic than its untranslated inputs."
-SCORE_HEADINGS = ("FID", "KID × 1000", "structure", "diversity")
+HEADINGS = {
+    "fid": "FID",
+    "kid": "KID × 1000",
+    "structure": "structure",
+    "diversity": "diversity",
+    "brightness": "brightness kept",
+    "inception_score": "Inception Score",
+    "precision": "precision",
+    "recall": "recall",
+    "lpips": "LPIPS",
+    "psnr": "PSNR",
+    "ssim": "SSIM",
+    "map": "mAP",
+    "pixel_accuracy": "pixel accuracy",
+    "class_accuracy": "class accuracy",
+    "path_length": "path length",
+    "path_correlation": "length against accuracy",
+    "path_correlation_p": "p of that",
+    "interpolation_fid": "interpolation FID",
+    "d_real": "D(real)",
+    "d_fake": "D(generated)",
+    "gamma": "γ",
+}
+FORMATS = {"structure": ".4f", "diversity": ".4f", "inception_score": ".2f"}
+FORMATS |= dict.fromkeys(("fid", "kid", "interpolation_fid", "psnr"), ".1f")
+FORMATS |= dict.fromkeys(("map", "pixel_accuracy", "class_accuracy"), ".1f")
+FORMATS |= {"path_correlation_p": ".1g"}
+MAIN_SCORES = ("fid", "kid", "structure", "diversity")
+SCORE_HEADINGS = tuple(HEADINGS[name] for name in MAIN_SCORES)
 MOST_NAMED = 20
 
 # Markup is off because much of this text comes from the user's file names.
@@ -33,10 +62,31 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 
 def show_measurement(measurement: Measurement) -> None:
-    rows = [(mode, *score_cells(scores)) for mode, scores in measurement.modes.items()]
-    show_table(("mode", *SCORE_HEADINGS), rows)
-    if not measurement.beats_untranslated:
-        say(NOT_BETTER)
+    headings, *rows = score_grid(measurement.modes)
+    show_table(headings, rows)
+    if len(measurement.directions) > 1:
+        by_direction = [
+            (f"{each.source} to {each.target}", mode, *score_cells(scores))
+            for each in measurement.directions
+            for mode, scores in each.modes.items()
+            if mode != UNTRANSLATED
+        ]
+        show_table(("direction", "mode", *SCORE_HEADINGS), by_direction)
+    for warning in warnings(measurement):
+        say(warning)
+
+
+def warnings(test: Measurement) -> list[str]:
+    return [*[NOT_BETTER] * (not test.beats_untranslated), *filter(None, [test.protocol.caveat])]
+
+
+def score_grid(columns: Mapping[str, Scores]) -> list[list[str]]:
+    """The headings, and then a row for each score that was measured."""
+    rows = [["score", *columns]]
+    for name, heading in HEADINGS.items():
+        if any(getattr(scores, name) is not None for scores in columns.values()):
+            rows.append([heading, *(_cell(scores, name) for scores in columns.values())])
+    return rows
 
 
 def show_rejected(rejected: Sequence[Any]) -> None:
@@ -51,14 +101,23 @@ def show_rejected(rejected: Sequence[Any]) -> None:
 def score_cells(scores: Scores | None) -> list[str]:
     if scores is None:
         return ["-"] * len(SCORE_HEADINGS)
-    return [
-        f"{scores.fid:.1f}",
-        f"{1000 * scores.kid:.1f} ± {1000 * scores.kid_error:.1f}",
-        *(
-            "-" if value is None else f"{value:.4f}"
-            for value in (scores.structure, scores.diversity)
-        ),
-    ]
+    return [_cell(scores, name) for name in MAIN_SCORES]
+
+
+def _cell(scores: Scores, name: str) -> str:
+    error = f" ± {number(name, scores.kid_error)}" if name == "kid" else ""
+    return number(name, getattr(scores, name)) + error
+
+
+def number(score: str, value: float | None) -> str:
+    if value is None:
+        return "-"
+    return format(1000 * value if score == "kid" else value, FORMATS.get(score, ".3f"))
+
+
+def markdown_literal(text: str) -> str:
+    """Names come from the user's files, and must not be read as Markdown or HTML."""
+    return re.sub(r"([\\`*_\[\]<>&|#!~$])", r"\\\1", " ".join(text.split()))
 
 
 def searched_values(values: Mapping[str, object]) -> str:

@@ -15,17 +15,17 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from i2i.config import EvaluationSettings
+from i2i.config import EvaluationSettings, LayoutSettings
 from i2i.data.ahead import threads_for
-from i2i.data.layout import find_layout
 from i2i.data.shards import Dataset
+from i2i.data.sources import survey
 from i2i.inference.card import ModelCard
 from i2i.inference.model import Model
 from i2i.methods.settings import MethodSettings
-from i2i.metrics.evaluator import Evaluator
 from i2i.report.text import console, say
 from i2i.settings import Settings
 from i2i.stages.cluster import Cluster, environment
+from i2i.stages.evaluate import evaluator_for
 from i2i.stages.ingest import ingest
 from i2i.stages.jobs import Task
 from i2i.storage import Location
@@ -82,7 +82,7 @@ class Bench:
 
         def time(how: Execution) -> Timing:
             translator = self._model(name, method, how).translator
-            evaluator = Evaluator(task.splits, task.size, evaluation, task.features, how)
+            evaluator = evaluator_for(task, how)
             evaluator.measure(translator, "test")
             each = len(translator.style_modes) * evaluation.test_outputs or 1
             outputs.append(len(translator.pairs) * evaluation.test_images * each)
@@ -121,9 +121,9 @@ class Bench:
         return Model(card, tune(translator, how), how.device)
 
     def _ingest(self, folder: Path) -> Dataset:
-        source, root = Location.of(folder), Location.of(self.scratch / uuid.uuid4().hex)
+        root = Location.of(self.scratch / uuid.uuid4().hex)
         with Cluster() as cluster, console.capture():
-            return ingest(source, find_layout(source), root, cluster)
+            return ingest(survey(str(folder), LayoutSettings(), root), cluster)
 
     def _jpegs(self, counts: dict[str, int]) -> Path:
         """Smooth noise, which compresses about as a photograph does."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from i2i.settings import Settings
 from i2i.stages.records import TrialRecord
-from i2i.stages.space import Space
+from i2i.stages.space import planned_work
 
 
 @dataclass(frozen=True)
@@ -38,16 +38,13 @@ class Budget:
     def _work_left(self, records: list[TrialRecord]) -> dict[tuple[str, str], int]:
         """In samples, which cost the methods about the same."""
         work = {}
-        for name, method in self.settings.methods().items():
-            for index, stage in enumerate(method.stages()):
-                steps = method.last_step(index) - method.first_step(index)
-                planned = Space(method, stage.space).trials(self.settings.trials) * steps
-                done = sum(
-                    steps if record.ended else max(record.step - record.first_step, 0)
-                    for record in records
-                    if (record.method, record.stage) == (name, stage.name)
-                )
-                work[name, stage.name] = max(planned - done, 0) * method.batch_size
+        for method, stage, trials, steps, batch in planned_work(self.settings):
+            done = sum(
+                steps if record.ended else max(record.step - record.first_step, 0)
+                for record in records
+                if (record.method, record.stage) == (method, stage.name)
+            )
+            work[method, stage.name] = max(trials * steps - done, 0) * batch
         return work
 
 

@@ -1,15 +1,23 @@
-"""Scores and sample grids, for a trial's validation and for a winner's test."""
+"""Scores and pictures, for a trial's validation and for a winner's test."""
+
+from typing import Any
 
 import torch
+from torch import nn
 
 from i2i.config import ComputeSettings
+from i2i.data.cache import Images
 from i2i.data.splits import Role
 from i2i.inference.model import Model
-from i2i.metrics.evaluator import Evaluator
-from i2i.metrics.scores import Measurement
-from i2i.report.grids import sample_grids
+from i2i.metrics.evaluator import Evaluator, Findings
+from i2i.metrics.scores import UNTRANSLATED, Measurement
+from i2i.metrics.yardsticks import Yardsticks
+from i2i.report.grids import paper_grids, sample_grids
 from i2i.stages.jobs import Task
+from i2i.stages.tables import as_parquet
 from i2i.training.device import Execution
+
+SOURCES = "sources.parquet"
 
 
 def use_cores(compute: ComputeSettings) -> None:
@@ -20,11 +28,55 @@ def use_cores(compute: ComputeSettings) -> None:
 def make_evaluator(compute: ComputeSettings, task: Task, outputs: int = 0) -> Evaluator:
     """`outputs` is about how many images it will be asked to translate in one go."""
     use_cores(compute)
-    execution = Execution.for_inference(compute, outputs * task.size**2)
-    return Evaluator(task.splits, task.size, task.evaluation, task.features, execution)
+    return evaluator_for(task, Execution.for_inference(compute, outputs * task.size**2))
 
 
-def assess(evaluator: Evaluator, model: Model, role: Role) -> tuple[Measurement, dict[str, bytes]]:
-    """A model's scores, and its sample grids by file name."""
-    measurement, view = evaluator.measure(model.translator, role), model.translator.view
-    return measurement, sample_grids(model, lambda domain: evaluator.held_out(role, domain, view))
+def evaluator_for(task: Task, execution: Execution) -> Evaluator:
+    sticks = Yardsticks(task.splits, task.size, task.evaluation, task.features, execution.device)
+    return Evaluator(sticks, execution)
+
+
+def assess(
+    evaluator: Evaluator, model: Model, role: Role, critic: nn.Module | None = None
+) -> tuple[Measurement, dict[str, bytes]]:
+    """A model's scores, and its pictures and tables by file name."""
+    findings = evaluator.measure(model.translator, role, critic)
+
+    def held_out(domain: int) -> Images:
+        return evaluator.sticks.images(evaluator.source_role(role), domain, model.translator.view)
+
+    files = sample_grids(model, held_out)
+    if role == "test":
+        files[SOURCES] = as_parquet(_source_rows(evaluator, findings))
+        if evaluator.settings.figures:
+            files |= paper_grids(model, held_out) | _plots(findings, model.card.domains)
+    return findings.measurement, files
+
+
+def _source_rows(evaluator: Evaluator, findings: Findings) -> list[dict[str, Any]]:
+    sticks, names, rows = evaluator.sticks, evaluator.sticks.splits.domains, []
+    for ((source, target), mode), scores in findings.by_source.items():
+        paths = sticks.sources(evaluator.source_role("test"), source, sticks.view).column("path")
+        rows += [
+            {"path": path, "source": names[source], "target": names[target], "mode": mode}
+            | {name: float(values[place]) for name, values in scores.items()}
+            for place, path in enumerate(paths)
+            if scores
+        ]
+    return rows
+
+
+def _plots(findings: Findings, domains: list[str]) -> dict[str, bytes]:
+    from i2i.report import plots  # Matplotlib is slow to import.
+
+    files, measurement = {}, findings.measurement
+    first = next(iter(findings.by_source.values()))
+    if {"path_length", "pixel_accuracy"} <= first.keys():
+        both = first["path_length"], first["pixel_accuracy"]
+        files["path-length.png"] = plots.path_against_accuracy(*both, measurement.main)
+    if measurement.main.gamma is not None:
+        modes = {m: each.model_dump() for m, each in measurement.modes.items() if m != UNTRANSLATED}
+        files["discrimination.png"] = plots.discrimination(modes)
+        logits = {domains[domain]: own for domain, own in sorted(findings.real_logits.items())}
+        files["boundaries.png"] = plots.boundaries(logits)
+    return files

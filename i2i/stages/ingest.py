@@ -1,52 +1,39 @@
-"""Folders to Parquet shards, in parallel Ray tasks."""
+"""Images to Parquet shards, in parallel Ray tasks."""
 
 import os
-import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import ray
 
 from i2i.data.ahead import ahead, threads_for
-from i2i.data.layout import Layout, find_layout
-from i2i.data.packing import listing_file, pack
-from i2i.data.shards import MANIFEST, Dataset
+from i2i.data.layout import Layout
+from i2i.data.packing import pack
+from i2i.data.shards import Dataset
+from i2i.data.sources import Seen, Source
 from i2i.errors import UserError
 from i2i.report.text import say, show_rejected
 from i2i.stages.capacity import live_nodes
 from i2i.stages.cluster import TASK_RETRIES, Cluster, beside_driver, gather
-from i2i.storage import Location, Stored
+from i2i.storage import Location
 
 # Up to this much, the driver's threads have finished before Ray's workers would have started.
 SMALL_FILES = 10_000
 SMALL_BYTES = 2**29
 
 
-class Seen(Stored):
-    """Maps a listing (paths, sizes and versions) to its content, so that nothing is read twice."""
-
-    fingerprint: str
-
-
-def survey(source: Location, root: Location) -> Dataset | Layout:
-    """What is at `source`, at the cost of a listing."""
-    # A folder of images may have a manifest.json of its own.
-    files = (source / "train").files() if (source / MANIFEST).exists() else []
-    if any(file.path.endswith(".parquet") for file in files):
-        return Dataset.open(source.patiently())
-    return find_layout(source, without=root)
-
-
-def training_counts(found: Dataset | Layout) -> dict[str, int]:
-    return found.manifest.counts["train"] if isinstance(found, Dataset) else found.training_counts()
-
-
-def ingest(source: Location, found: Dataset | Layout, root: Location, cluster: Cluster) -> Dataset:
-    dataset = (
-        found
-        if isinstance(found, Dataset)
-        else _store(source.patiently(), found, root.patiently(), cluster)
-    )
+def ingest(found: Dataset | Source, cluster: Cluster) -> Dataset:
+    if isinstance(found, Dataset):
+        dataset = found
+    elif known := found.ingested():
+        say(f"Already ingested: {(dataset := known).location}")
+    else:
+        say(f"Ingesting {found.called}")
+        with found.opened() as layout:
+            patient = replace(layout, source=layout.source.patiently())
+            dataset = _store(patient, found.listing, cluster)
+        Seen(fingerprint=dataset.manifest.fingerprint).write(found.listing)
     counts = dataset.manifest.counts
     for split, domains in counts.items():
         say(f"{split}: " + ", ".join(f"{count:,} {domain}" for domain, count in domains.items()))
@@ -56,16 +43,8 @@ def ingest(source: Location, found: Dataset | Layout, root: Location, cluster: C
     return dataset
 
 
-def _store(source: Location, layout: Layout, root: Location, cluster: Cluster) -> Dataset:
-    name = re.sub(r"[^\w.+-]+", "-", source.name).strip(".+-")[:60] or "data"
-    home = root / "datasets" / name
-    seen = listing_file(source, layout, home)
-    if seen.exists() and ((known := home / Seen.read(seen).fingerprint) / MANIFEST).exists():
-        say(f"Already ingested: {known}")
-        return Dataset.open(known)
-
-    files = [file for group in layout.groups.values() for file in group]
-    say(f"Ingesting {len(files):,} images from {source}")
+def _store(layout: Layout, listing: Location, cluster: Cluster) -> Dataset:
+    source, files = layout.source, [item.file for items in layout.groups.values() for item in items]
     small = len(files) <= SMALL_FILES and sum(file.size for file in files) <= SMALL_BYTES
 
     def on_threads(function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> Iterable[Any]:
@@ -83,6 +62,4 @@ def _store(source: Location, layout: Layout, root: Location, cluster: Cluster) -
             at_once = os.cpu_count() or 1
         return ahead(lambda job: gather([task.remote(*job)])[0], jobs, at_once)
 
-    dataset = pack(source, layout, seen, on_threads if small and source.is_local else on_ray)
-    Seen(fingerprint=dataset.manifest.fingerprint).write(seen)
-    return dataset
+    return pack(layout, listing, on_threads if small and source.is_local else on_ray)

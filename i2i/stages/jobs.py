@@ -5,7 +5,8 @@ from typing import Any
 
 from i2i.config import ComputeSettings, EvaluationSettings
 from i2i.data.shards import Dataset
-from i2i.data.splits import Splits
+from i2i.data.splits import LEAST_IMAGES, Splits
+from i2i.errors import UserError
 from i2i.methods.settings import MethodSettings
 from i2i.stages.budget import Allowance
 from i2i.stages.records import SweepFolder, TrialRecord
@@ -32,9 +33,13 @@ class Task:
     ) -> "Task":
         manifest = dataset.manifest
         features = root / "datasets" / manifest.name / manifest.fingerprint / "features"
-        return cls(
-            Splits(dataset, domains, evaluation.held_out_fraction), size, evaluation, features
-        )
+        counts, middle = manifest.counts["train"], evaluation.middle_domain
+        if middle and counts.get(middle, 0) < LEAST_IMAGES:
+            raise UserError(
+                f"evaluation.middle_domain: the data has no images of {middle!r}, "
+                f"only of {', '.join(counts)}."
+            )
+        return cls(Splits(dataset, domains, evaluation), size, evaluation, features)
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,9 @@ class TrialJob:
         return self.sweep.trial(self.id).record() or TrialRecord(
             id=self.id,
             method=self.method,
-            stage=self.settings.stages()[self.stage].name,
+            stage="experiment"
+            if "variant" in self.values
+            else self.settings.stages()[self.stage].name,
             parent=self.parent.id if self.parent else None,
             values=self.values,
             first_step=self.first_step,
@@ -67,6 +74,11 @@ class TrialJob:
     @property
     def first_step(self) -> int:
         return self.parent.step if self.parent else 0
+
+    def evaluation_steps(self) -> list[int]:
+        """A trial with no parent goes through every stage up to its own."""
+        stages = range(self.stage if self.parent else 0, self.stage + 1)
+        return [step for stage in stages for step in self.settings.evaluation_steps(stage)]
 
     def share_done(self, step: int) -> float:
         steps = self.settings.last_step(self.stage) - self.first_step

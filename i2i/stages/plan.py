@@ -10,10 +10,11 @@ import yaml
 from i2i.config import Range
 from i2i.data.shards import Manifest
 from i2i.errors import UserError
-from i2i.report.text import say, show_table
+from i2i.metrics.scores import MODES
+from i2i.report.text import HEADINGS, say, show_table
 from i2i.settings import Settings
 from i2i.stages.records import Identity, SweepFolder
-from i2i.stages.space import Space
+from i2i.stages.space import planned_work
 from i2i.storage import Location
 
 
@@ -26,30 +27,43 @@ def storage_root(storage: str) -> Location:
     return root
 
 
+def check_plan(settings: Settings) -> None:
+    """What the settings cannot check by themselves."""
+    if settings.evaluation.as_published and any(m.space() for m in settings.methods().values()):
+        raise UserError(
+            "With evaluation.as_published a search would choose on the test images. "
+            "Use `i2i train`, or list experiment.variants."
+        )
+    experiment = settings.experiment
+    for variant in experiment.published.keys() - experiment.variants.keys():
+        raise UserError(f"experiment.published has {variant}, which is not among the variants.")
+    for score in experiment.columns():
+        mode, _, name = score.rpartition(".")
+        if name not in HEADINGS or mode not in ("", *MODES):
+            raise UserError(
+                f"experiment: there is no score {score}. There are {', '.join(HEADINGS)}, alone "
+                f"or after a mode ({', '.join(MODES)}) and a dot."
+            )
+
+
 def show_plan(settings: Settings) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = []
-    for name, method in settings.methods().items():
-        for index, stage in enumerate(method.stages()):
-            searched = "; ".join(f"{key} {_span(values)}" for key, values in stage.space.items())
-            rows.append(
-                {
-                    "method": name,
-                    "stage": stage.name,
-                    "trials": Space(method, stage.space).trials(settings.trials),
-                    "steps": method.last_step(index) - method.first_step(index),
-                    "batch": method.batch_size,
-                    "search": searched or "-",
-                }
-            )
+    for work in planned_work(settings):
+        searched = "; ".join(f"{key} {_span(values)}" for key, values in work.stage.space.items())
+        varied = searched or ", ".join(settings.experiment.variants) or "-"
+        rows.append(work._asdict() | {"stage": work.stage.name, "search": varied})
     steps = sum(row["trials"] * row["steps"] for row in rows)
     say(f"Plan: {steps:,} steps at {settings.size} × {settings.size}, less what is pruned or done")
     show_table(list(rows[0]), [list(row.values()) for row in rows])
     return rows
 
 
-def find_sweep(root: Location, settings: Settings, data: Manifest) -> SweepFolder:
+def find_sweep(
+    root: Location, settings: Settings, data: Manifest, weights: dict[str, str]
+) -> SweepFolder:
     """Creates the sweep, or checks that the one of this name is the same."""
     identity = {"data": data.fingerprint} | settings.identity()
+    identity |= {f"weights.{name}": sha256 for name, sha256 in weights.items()}
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
     sweep = SweepFolder(root / "sweeps" / (settings.name or f"{data.name}-{digest}"))
     sweep.identity.create(Identity(settings=identity).model_dump_json(indent=2).encode())

@@ -23,10 +23,10 @@ from i2i.stages.capacity import Allocation
 from i2i.stages.cluster import Cluster, beside_driver, environment
 from i2i.stages.jobs import Task, TrialJob
 from i2i.stages.records import SweepFolder, TrialRecord
-from i2i.stages.space import Space
+from i2i.stages.space import planned_work, space_of
 from i2i.stages.study import Halving, Study, rung_steps
 from i2i.stages.train import train
-from i2i.stages.worker import store_real_features
+from i2i.stages.worker import prepare_scoring
 
 TUNE_ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # The newer output prints a banner even when told to be silent.
@@ -59,12 +59,15 @@ class StagePlan:
     on_cluster: bool = field(default_factory=lambda: not is_embedded())
 
     def job(self, trial_id: str, values: dict[str, Any], allowance: Allowance) -> TrialJob:
+        own = dict(values)
+        variant = self.settings.experiment.variants.get(own.pop("variant", ""))
+        settings = self.base.with_values((variant or {}) | own)
         return TrialJob(
             id=trial_id,
             method=self.method,
-            settings=self.base.with_values(values),
+            settings=settings,
             values=(self.parent.values if self.parent else {}) | values,
-            stage=self.stage,
+            stage=self.stage if variant is None else len(settings.stages()) - 1,
             parent=self.parent,
             task=self.task,
             compute=self.allocation.applied_to(self.settings.compute),
@@ -75,7 +78,8 @@ class StagePlan:
 
     def drive(self, config: dict[str, Any]) -> None:
         job = self.job(config["id"], config["values"], Allowance(*config["allowance"]))
-        rungs = rung_steps(job.settings, self.stage, self.settings.rungs)
+        prunes = self.settings.stages(self.method)[self.stage].prunes
+        rungs = rung_steps(job.settings, self.stage, self.settings.rungs if prunes else ())
         halving = Halving(self.sweep.journal, self.study, config["number"], rungs)
         train(job, halving, self.allocation, self.on_cluster)
 
@@ -169,10 +173,10 @@ class Search:
     def run(self, method: str, task: Task) -> None:
         settings = self.settings
         base, parent = settings.methods()[method], None
-        for index, stage in enumerate(base.stages()):
+        for index, stage in enumerate(settings.stages(method)):
             self.stages_begun += 1
             name = f"{parent.id}-{stage.name}" if parent else method
-            study = Study(self.sweep.journal, name, Space(base, stage.space))
+            study = Study(self.sweep.journal, name, space_of(settings, base, stage))
             for number in study.unfinished():  # The last driver may have died just after a trial.
                 folder = self.sweep.trial(study.trial_id(number))
                 if record := folder.record():
@@ -193,17 +197,16 @@ class Search:
             own = {study.trial_id(number) for number in range(study.started())}
             records = self.sweep.records()
             complete = {r.id: r for r in records if r.id in own and r.state == "complete"}
-            if not complete:
+            if not complete or settings.experiment.variants:
                 return
             last = {name: r.validations[r.step].main for name, r in complete.items()}
             parent = complete[choose(last, base.tie_break)]
             base = base.with_values(parent.values)
 
     def _tune(self, study: Study, plan: StagePlan, wanted: int, allowance: Allowance) -> None:
-        stages = sum(len(method.stages()) for method in self.settings.methods().values())
-        label = (
-            f"[{self.stages_begun}/{stages}] {plan.method} {plan.base.stages()[plan.stage].name}"
-        )
+        stages = list(planned_work(self.settings))
+        stage = self.settings.stages(plan.method)[plan.stage]
+        label = f"[{self.stages_begun}/{len(stages)}] {plan.method} {stage.name}"
         allocation = plan.allocation
         left = study.left(wanted)
         say(
@@ -211,7 +214,7 @@ class Search:
             f"each on {self.settings.workers} × {allocation}"
         )
         if plan.stage == 0:
-            self.cluster.on_worker(store_real_features, self.settings.compute, plan.task, plan.base)
+            self.cluster.on_worker(prepare_scoring, self.settings.compute, plan.task, plan.base)
         # A trial's driver only waits. With a CPU it would starve its workers on a small machine.
         resources = tune.PlacementGroupFactory(
             [{"memory": 1e6}], bundle_label_selector=[beside_driver()]

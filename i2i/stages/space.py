@@ -2,13 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import optuna
 
-from i2i.config import Range
-from i2i.methods.settings import MethodSettings
+from i2i.config import MOST_SEEDS, ExperimentSettings, Range
+from i2i.methods.settings import MethodSettings, Stage
+from i2i.settings import Settings
 
 SPREAD_TRIALS = 4
 STRIDES = [(math.sqrt(5) - 1) / 2, *(math.sqrt(prime) % 1 for prime in (2, 3, 7, 11, 13, 17, 19))]
@@ -93,6 +95,51 @@ class Space:
 
     def _holding_given(self) -> list[Choices | Interval]:
         return [axis for axis in self.axes if axis.position(self.given[axis.name]) is not None]
+
+
+class Variants(Space):
+    """An experiment's trials: every variant with one seed, then the next, so seeds can be added."""
+
+    def __init__(self, settings: MethodSettings, experiment: ExperimentSettings) -> None:
+        self.names, self.seeds = list(experiment.variants), experiment.seeds
+        self.first_seed = settings.seed
+
+    def trials(self, wanted: int) -> int:
+        return len(self.names) * self.seeds
+
+    def fixed(self, number: int) -> dict[str, Any]:
+        later, place = divmod(number, len(self.names))
+        return {"variant": self.names[place], "seed": self.first_seed + later}
+
+    def values(self, trial: optuna.Trial) -> dict[str, Any]:
+        return {
+            "variant": trial.suggest_categorical("variant", self.names),
+            "seed": trial.suggest_int("seed", self.first_seed, self.first_seed + MOST_SEEDS),
+        }
+
+
+def space_of(settings: Settings, method: MethodSettings, stage: Stage) -> Space:
+    experiment = settings.experiment
+    return Variants(method, experiment) if experiment.variants else Space(method, stage.space)
+
+
+class Work(NamedTuple):
+    method: str
+    stage: Stage
+    trials: int
+    steps: int
+    """Of each trial. For an experiment, the mean over its variants."""
+    batch: int
+
+
+def planned_work(settings: Settings) -> Iterator[Work]:
+    for name, method in settings.methods().items():
+        variants = list(map(method.with_values, settings.experiment.variants.values()))
+        for index, stage in enumerate(settings.stages(name)):
+            lengths = [each.last_step(len(each.stages()) - 1) for each in variants]
+            steps = fmean(lengths or [method.last_step(index) - method.first_step(index)])
+            trials = space_of(settings, method, stage).trials(settings.trials)
+            yield Work(name, stage, trials, round(steps), method.batch_size)
 
 
 def _axis(settings: MethodSettings, name: str, values: Range) -> Choices | Interval:

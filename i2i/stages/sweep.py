@@ -3,11 +3,15 @@
 import os
 import shlex
 import time
+from dataclasses import dataclass, field
 from typing import Any
 
+from i2i.config import LayoutSettings
 from i2i.data.shards import Dataset
+from i2i.data.sources import survey, training_counts
 from i2i.inference.card import ModelCard
-from i2i.metrics.weights import fetch_all
+from i2i.metrics.networks import fetch_weights
+from i2i.report.experiment_table import ExperimentTable
 from i2i.report.model_card import target_flag
 from i2i.report.text import (
     SCORE_HEADINGS,
@@ -23,28 +27,43 @@ from i2i.stages import demo, is_embedded
 from i2i.stages.budget import Budget
 from i2i.stages.cluster import Cluster
 from i2i.stages.cost import show_cost
-from i2i.stages.ingest import ingest, survey, training_counts
+from i2i.stages.experiment import conclude, main_trial, show_experiment
+from i2i.stages.ingest import ingest
 from i2i.stages.jobs import Task
 from i2i.stages.lease import lease
-from i2i.stages.plan import find_sweep, show_plan, storage_root, store_config
-from i2i.stages.publish import RESULTS, publish, result_rows
-from i2i.stages.records import SweepFolder, TrialRecord
+from i2i.stages.plan import check_plan, find_sweep, show_plan, storage_root, store_config
+from i2i.stages.publish import RESULTS, Publisher, result_rows
+from i2i.stages.records import SweepFolder, TrialRecord, best_so_far
 from i2i.stages.search import Search
 from i2i.stages.tables import write_rows
 from i2i.storage import Location
 
 
+@dataclass
+class Outcome:
+    records: list[TrialRecord] = field(default_factory=list)
+    tested: dict[str, ModelCard] = field(default_factory=dict)
+    """By trial."""
+    winners: dict[str, ModelCard] = field(default_factory=dict)
+    """By method."""
+    table: ExperimentTable | None = None
+
+    def rows(self) -> list[dict[str, Any]]:
+        return result_rows(self.records, self.tested, [c.trial for c in self.winners.values()])
+
+
 def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
     root, started = storage_root(settings.storage), time.time()
+    check_plan(settings)
     if settings.data is None:
         say("No --data was given, so this is the demo: drawn landscapes in three domains.")
-        counts = demo.TRAINING_COUNTS
+        found, counts = None, demo.TRAINING_COUNTS
     else:
-        source = Location.of(settings.data)
-        found = survey(source, root)
-        counts = training_counts(found)
-    plan = show_plan(planned := settings.for_data(counts))
+        found = survey(settings.data, settings.layout, root)
+        counts = training_counts(found, unpack=dry_run)
+    plan = show_plan(settings.for_data(counts)) if counts else []
     if dry_run:
+        planned = settings.for_data(counts)
         described = {"plan": plan, "domains": counts, "settings": planned.document()}
         return described | show_cost(planned, plan)
 
@@ -55,60 +74,78 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
             capacity = cluster.capacity()
             capacity.allocate(settings.compute, settings.workers, settings.trials)
             capacity.check_reaches(root, settings.compute)
-            if settings.data and isinstance(found, Dataset):
+            if isinstance(found, Dataset):
                 capacity.check_reaches(found.location, settings.compute)
-        fetch_all()
-        if settings.data is None:
-            source = demo.draw_demo(root)
-            found = survey(source, root)
-        dataset = ingest(source, found, root, cluster)
+        weights = fetch_weights(settings.evaluation)
+        for each in settings.pretrained():
+            each.fetch()
+        found = found or survey(str(demo.draw_demo(root)), LayoutSettings(), root)
+        dataset = ingest(found, cluster)
         counts = dataset.manifest.counts["train"]
         settings = settings.for_data(counts)
+        if not plan:
+            show_plan(settings)
         tasks = {
             name: Task.of(
                 dataset, method.domains(list(counts)), settings.size, settings.evaluation, root
             )
             for name, method in settings.methods().items()
         }
-        sweep = find_sweep(root, settings, dataset.manifest)
+        sweep = find_sweep(root, settings, dataset.manifest, weights)
         say(f"Sweep: {sweep.location}")
         with lease(sweep.location):
             store_config(sweep, settings)
-            search, winners = Search(settings, sweep, cluster, Budget(settings, started)), {}
-            for name, task in tasks.items():
-                search.run(name, task)
-                if card := publish(sweep, name, settings, task, cluster):
-                    winners[name] = card
-                records = sweep.records()
-                write_rows(sweep.location / RESULTS, result_rows(records, winners))
+            search = Search(settings, sweep, cluster, Budget(settings, started))
+            outcome = _search_and_publish(search, tasks)
 
     show_rejected(dataset.manifest.rejected)  # Again, since the first time may be hours ago.
-    if records:
-        _summarise(sweep, records, winners, source / "test" if settings.data is None else None)
+    if outcome.records:
+        _summarise(sweep, outcome, root / "demo/test" if settings.data is None else None)
     if search.over_budget:
         say(
             "The budget ended the search. The same command continues it, as far as --budget allows."
         )
-    tried = {record.method for record in records} if search.over_budget else tasks
-    errors = [f"No {name.upper()} trial ended well." for name in tried if name not in winners]
-    errors += [f"{trial} crashed. The same command tries it again." for trial in search.crashed]
     return {
         "uri": str(sweep.location),
         "data": str(dataset.location),
         "rejected": [file.model_dump() for file in dataset.manifest.rejected],
-        "trials": result_rows(records, winners),
-        "models": {name: str(sweep.best(name)) for name in winners},
+        "trials": outcome.rows(),
+        "models": {name: str(sweep.best(name)) for name in outcome.winners},
+        "table": outcome.table and [cell._asdict() for cell in outcome.table.cells()],
         "over_budget": search.over_budget,
-        "errors": errors,
+        "errors": _errors(search, outcome),
     }
 
 
-def _summarise(
-    sweep: SweepFolder,
-    records: list[TrialRecord],
-    winners: dict[str, ModelCard],
-    demo_inputs: Location | None,
-) -> None:
+def _search_and_publish(search: Search, tasks: dict[str, Task]) -> Outcome:
+    settings, sweep, outcome = search.settings, search.sweep, Outcome()
+    for name, task in tasks.items():
+        search.run(name, task)
+        publisher = Publisher(sweep, settings.compute, task, search.cluster)
+        outcome.records = sweep.records()
+        own = [record for record in outcome.records if record.method == name]
+        if settings.experiment.variants:
+            outcome.tested, outcome.table = conclude(publisher, settings, own)
+            winner = main_trial(settings, own)
+        else:
+            winner = best_so_far([record for record in own if record.state != "crashed"]).get(name)
+        if winner:
+            outcome.winners[name] = outcome.tested[winner.id] = publisher.publish(winner, own)
+        write_rows(sweep.location / RESULTS, outcome.rows())
+    return outcome
+
+
+def _errors(search: Search, outcome: Outcome) -> list[str]:
+    errors = [f"{trial} crashed. The same command tries it again." for trial in search.crashed]
+    if outcome.table:
+        failed = [record.id for record in outcome.records if record.state == "failed"]
+        return errors + [f"{trial} failed, and is not in the table." for trial in failed]
+    tried = {r.method for r in outcome.records} if search.over_budget else search.settings.methods()
+    return [f"No {m.upper()} trial ended well." for m in tried if m not in outcome.winners] + errors
+
+
+def _summarise(sweep: SweepFolder, outcome: Outcome, demo_inputs: Location | None) -> None:
+    records, winners = outcome.records, outcome.winners
     chosen = {card.trial for card in winners.values()}
     say("\nTrials, each at its best step on validation. A star marks a winner.")
     show_table(
@@ -131,6 +168,8 @@ def _summarise(
         say(f"{name.upper()} on test. The model and samples.png are in {sweep.best(name)}")
         if card.test:
             show_measurement(card.test)
+    if outcome.table:
+        show_experiment(outcome.table, sweep.location)
     if winners:
         name, card = next(iter(winners.items()))
         inputs = shlex.quote(str(demo_inputs / card.domains[0])) if demo_inputs else "YOUR_IMAGES"

@@ -10,12 +10,16 @@ from i2i.storage import Location
 
 
 def write_rows(file: Location, rows: Sequence[Mapping[str, Any]]) -> None:
+    file.write(as_parquet(rows))
+
+
+def as_parquet(rows: Sequence[Mapping[str, Any]]) -> bytes:
     """Rows need not have the same keys."""
     names = dict.fromkeys(name for row in rows for name in row)
     columns = {name: [row.get(name) for row in rows] for name in names}
     sink = pa.BufferOutputStream()
     pq.write_table(pa.table(columns, metadata={"i2i_format": "1"}), sink)
-    file.write(sink.getvalue().to_pybytes())
+    return sink.getvalue().to_pybytes()
 
 
 def read_rows(file: Location) -> list[dict[str, Any]]:

@@ -94,7 +94,7 @@ class Trial:
 
     def _train(self) -> None:
         trainer, job = self.trainer, self.job
-        validations = job.settings.evaluation_steps(job.stage)
+        validations = job.evaluation_steps()
         poll = GPU_POLL_STEPS if self.on_gpu else 1
         patience = min(PATIENCE, validations[-1] - job.first_step)
         prepare = partial(trainer.prepare, next(trainer.batches()))
@@ -193,7 +193,10 @@ class Trial:
 
     def _choose_best(self) -> None:
         scores = {step: measurement.main for step, measurement in self.record.validations.items()}
-        self.record.best_step = choose(scores, self.job.settings.tie_break) if scores else None
+        if self.job.task.evaluation.as_published or not scores:
+            self.record.best_step = max(scores, default=None)
+        else:
+            self.record.best_step = choose(scores, self.job.settings.tie_break)
 
     def _store(self, writes: list[Write]) -> None:
         record, state = self.record, None

@@ -46,7 +46,7 @@ class Trainer:
         self.step = 0
         self.pool = functools.cache(lambda view: Pool(images(view), execution.device))
         self.parts = 1
-        self.take_step: Callable[[Tensors], None] | None = None
+        self.routines: list[Callable[[Tensors], None]] = []
 
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
@@ -59,14 +59,17 @@ class Trainer:
         self.optimisers = {name: Optimiser(net, self.method.adam) for name, net in networks.items()}
         for network in networks.values():
             set_precision(network, execution.precision)
+        for network in self.method.pretrained():
+            network.to(execution.device, execution.precision, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
         self.scalar_values = self._schedule()
         self.scalars = dict(zip(self._numbers(), self.scalar_values, strict=True))
         if execution.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
         if execution.compile:
-            for name in self.method.compiled:
-                setattr(self.method, name, compiled(getattr(self.method, name)))
+            for owner in (self.method, self.method.feature_critic):
+                for name in owner.compiled if owner else ():
+                    setattr(owner, name, compiled(getattr(owner, name)))
 
     def __str__(self) -> str:
         return str(self.execution) + f", each batch in {self.parts} parts" * (self.parts > 1)
@@ -99,7 +102,7 @@ class Trainer:
             if samples % at_once == 0:
                 self.parts = samples // at_once
                 with suppress(torch.OutOfMemoryError):
-                    self.take_step = self._rehearse(batch)
+                    self.routines = self._rehearse(batch)
                     self.ledger.clear()
                     return
                 gc.collect()  # The failed step's tensors hang on its traceback's cycles.
@@ -109,28 +112,37 @@ class Trainer:
             f"{self.execution}. Lower --size or the method's width, or use a larger GPU."
         )
 
-    def _rehearse(self, batch: Tensors) -> Callable[[Tensors], None]:
+    def _rehearse(self, batch: Tensors) -> list[Callable[[Tensors], None]]:
         device = self.execution.device
         _for_validation = torch.empty(inference_bytes(device), dtype=torch.uint8, device=device)
-        alone = functools.partial(self._step, Team(device, alone=True))
+        routines = [self._step, self._lazy_step] if self.method.lazy else [self._step]
+        alone = [functools.partial(routine, Team(device, alone=True)) for routine in routines]
         # Collectives stay outside CUDA graphs, so several workers run the compiled step directly.
         if self.execution.cuda_graph and self.team.size == 1:
-            return GraphedStep(alone, batch)
-        alone(batch)
-        return functools.partial(self._step, self.team)
+            pool = torch.cuda.graph_pool_handle()
+            return [GraphedStep(routine, batch, pool) for routine in alone]
+        for routine in alone:
+            routine(batch)
+        return [functools.partial(routine, self.team) for routine in routines]
 
     def train(self, batch: Tensors) -> None:
-        if self.take_step is None:
+        if not self.routines:
             self.prepare(batch)
-        assert self.take_step
         self.scalar_values.copy_(self._schedule())
-        self.take_step(batch)
+        for routine in self.routines[: 1 if self.step % self.settings.regularise_every else 2]:
+            routine(batch)
         self.step += 1
 
-    def _step(self, team: Team, batch: Tensors) -> None:
+    def _updater(self, team: Team, batch: Tensors) -> PartwiseUpdater:
         chunks = zip(*(tensor.chunk(self.parts) for tensor in batch.values()), strict=True)
         parts = [dict(zip(batch, chunk, strict=True)) for chunk in chunks]
-        self.method.step(PartwiseUpdater(parts, self.scalars, self.optimisers, team, self.ledger))
+        return PartwiseUpdater(parts, self.scalars, self.optimisers, team, self.ledger)
+
+    def _lazy_step(self, team: Team, batch: Tensors) -> None:
+        self.method.lazy_step(self._updater(team, batch))
+
+    def _step(self, team: Team, batch: Tensors) -> None:
+        self.method.step(self._updater(team, batch))
         for name, average in self.averages.items():
             average.flat.lerp_(self.optimisers[name].flat, self.scalars["average"])
 

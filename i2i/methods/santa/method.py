@@ -1,16 +1,18 @@
 """SANTA's losses and step. x is the source, y the target, and z a latent code."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from i2i.data.feed import Picks
 from i2i.data.images import View
 from i2i.data.sampling import Draw
 from i2i.methods.base import Adam, Method, Tensors, Updater, frozen, shared
+from i2i.methods.feature_critic import FeatureCritic, Maps
 from i2i.methods.santa.authors import from_authors
 from i2i.methods.santa.networks import Critic, SantaTranslator
 from i2i.methods.santa.settings import SantaSettings
 from i2i.nn.norm import widen
+from i2i.nn.pretrained import vgg16
 
 LEAST_SPAN = 0.1
 
@@ -18,31 +20,56 @@ LEAST_SPAN = 0.1
 class Santa(Method):
     translator: SantaTranslator
     translator_class = SantaTranslator
-    compiled = ("encode", "from_latent", "critic_terms", "gan_term")
+    compiled = ("encode", "from_latent", "path_alone", "critic_terms", "gan_term")
     from_authors = staticmethod(from_authors)
 
     def __init__(self, settings: SantaSettings, size: int, domains: int) -> None:
         self.settings = settings
         self.translator = SantaTranslator(settings, size, domains)
         self.critic = Critic(settings.width)
+        if settings.lambda_features:
+            self.feature_critic = FeatureCritic(1, settings.augment)
+        self.vgg = vgg16() if settings.distance == "vgg" else None
         self.adam = Adam(settings.betas)
         self.encode = self.translator.generator.encode
-        self.has_path = settings.lambda_path > 0
+        has_path = settings.lambda_path > 0 and not self.vgg
+        self.lazy = has_path and settings.regularise_every > 1
+        self.path_in_step = has_path and not self.lazy
         self.constant_steps = round(settings.steps * settings.constant_fraction)
 
+    def pretrained(self) -> list[nn.Module]:
+        return super().pretrained() + ([self.vgg] if self.vgg else [])
+
     def step(self, loop: Updater) -> None:
-        generate = shared(self.generate)
+        generate, second = shared(self.generate), self.feature_critic
+
+        @shared
+        def seen(batch: Tensors) -> Maps:
+            return second.see(generate(batch)[0], batch["fake_draws"]) if second else []
 
         def critic_terms(batch: Tensors) -> Tensors:
-            return self.critic_terms(generate(batch)[0].detach(), batch["target"])
+            terms = self.critic_terms(generate(batch)[0].detach(), batch["target"])
+            if second:
+                real = second.see(batch["target"], batch["real_draws"])
+                terms["feature_critic"] = second.critic_term(real, seen(batch))
+            return terms
 
         def generator_terms(batch: Tensors) -> Tensors:
             fake, terms = generate(batch)
-            return {"gan": self.gan_term(fake), **terms}
+            features = {"features": second.generator_term(seen(batch))} if second else {}
+            return {"gan": self.gan_term(fake), **features, **terms}
 
-        loop.update("critic", ["critic"], critic_terms)
-        with frozen(self.critic):
+        critics = self.critics()
+        loop.update("critic", list(critics), critic_terms)
+        with frozen(*critics.values()):
             loop.update("generator", ["generator"], generator_terms)
+
+    def lazy_step(self, loop: Updater) -> None:
+        loop.update(
+            "path",
+            ["generator"],
+            lambda batch: self.path_alone(self.encode(batch["source"]), batch),
+        )
 
     def generate(self, batch: Tensors) -> tuple[Tensor, Tensors]:
         """The translation of x, and the generator's terms that need no critic."""
@@ -50,18 +77,15 @@ class Santa(Method):
         return self.from_latent(self.encode(torch.cat([batch["source"], batch["target"]])), batch)
 
     def from_latent(self, mu: Tensor, batch: Tensors) -> tuple[Tensor, Tensors]:
-        generator = self.translator.generator
         x, y = batch["source"], batch["target"]
         noise = torch.cat([batch["source_noise"], batch["target_noise"]])
         z_x, z_y = (mu + noise).to(mu.dtype).chunk(2)
 
-        above = (batch["centre"] + batch["half_width"]).clamp(0, 1)
-        below = (batch["centre"] - batch["half_width"]).clamp(0, 1)
-        zero, one = torch.zeros_like(above), torch.ones_like(above)
+        zero, one = torch.zeros_like(batch["above"]), torch.ones_like(batch["above"])
         decodes = [(z_x, zero), (z_x, one), (z_y, one)]
-        if self.has_path:
-            decodes += [(z_x, above), (z_x, below)]
-        images, features = generator.decode(
+        if self.path_in_step:
+            decodes += [(z_x, batch["above"]), (z_x, batch["below"])]
+        images, features = self.translator.generator.decode(
             torch.cat([z for z, _ in decodes]), torch.cat([theta for _, theta in decodes])
         )
         rec, fake, idt, *_ = images.chunk(len(decodes))
@@ -71,12 +95,17 @@ class Santa(Method):
             "idt": (idt - y).abs().mean(),
             "kl": widen(mu).square().mean(),  # Eq. 1, at unit variance
         }
-        if self.has_path:
-            span = (above - below).clamp(min=LEAST_SPAN)[:, None, None, None]
-            ends = [widen(feature[3 * len(x) :]).chunk(2) for feature in features]
-            lengths = [((upper - lower) / span).square().mean() for upper, lower in ends]
-            terms["path"] = torch.stack(lengths).mean()
+        if self.path_in_step:
+            terms["path"] = _energy([feature[3 * len(x) :] for feature in features], _span(batch))
+        elif self.vgg:
+            terms["path"] = _energy(self.vgg(torch.cat([fake, x])), 1)
         return fake, terms
+
+    def path_alone(self, mu: Tensor, batch: Tensors) -> Tensors:
+        z_x = (mu + batch["source_noise"]).to(mu.dtype)
+        thetas = torch.cat([batch["above"], batch["below"]])
+        _, features = self.translator.generator.decode(torch.cat([z_x, z_x]), thetas)
+        return {"path": _energy(features, _span(batch))}
 
     def critic_terms(self, fake: Tensor, real: Tensor) -> Tensors:
         on_fake, on_real = self.critic(torch.cat([fake, real])).chunk(2)
@@ -88,17 +117,19 @@ class Santa(Method):
     def schedule(self, step: int) -> dict[str, float]:
         settings = self.settings
         falling_steps = settings.steps - self.constant_steps
-        rate = settings.rate
+        share = 1.0
         if step >= self.constant_steps and falling_steps:
-            rate *= max(settings.steps - step, 0) / falling_steps
+            share = max(settings.steps - step, 0) / falling_steps
         return {
-            "rate/generator": rate,
-            "rate/critic": rate,
+            "rate/generator": settings.rate * share,
+            "rate/critic": settings.rate * share,
+            "rate/feature_critic": settings.feature_rate * share,
+            "features": settings.lambda_features,
             "gan": settings.lambda_gan,
             "rec": settings.lambda_rec,
             "idt": settings.lambda_idt,
             "kl": settings.lambda_kl,
-            "path": settings.lambda_path,
+            "path": settings.lambda_path * (settings.regularise_every if self.lazy else 1),
         }
 
     def pick(self, draw: Draw) -> Picks:
@@ -114,7 +145,9 @@ class Santa(Method):
         settings, size = self.settings, self.translator.view.size
         centre, half_width = draw.numbers(
             [(stream.uniform(0, 1), stream.uniform(0.05, 0.1)) for stream in draw.streams]
-        ).T.contiguous()
+        ).T
+        if settings.distance == "direct":  # From one domain straight to the other.
+            half_width = torch.ones_like(half_width)
         source, target = (draw.crop(half, size, settings.flip) for half in pixels.chunk(2))
         latent = (size // 4, size // 4, 4 * settings.width)
         return {
@@ -122,6 +155,16 @@ class Santa(Method):
             "target": target,
             "source_noise": draw.normal(latent).permute(0, 3, 1, 2),
             "target_noise": draw.normal(latent).permute(0, 3, 1, 2),
-            "centre": centre,
-            "half_width": half_width,
-        }
+            "above": (centre + half_width).clamp(0, 1),
+            "below": (centre - half_width).clamp(0, 1),
+        } | (FeatureCritic.draws(draw) if self.feature_critic else {})
+
+
+def _span(batch: Tensors) -> Tensor:
+    return (batch["above"] - batch["below"]).clamp(min=LEAST_SPAN)[:, None, None, None]
+
+
+def _energy(features: list[Tensor], span: Tensor | int) -> Tensor:
+    """Eq. 5 and 6. Each feature map holds one end of every step, and then the other."""
+    ends = [widen(feature).chunk(2) for feature in features]
+    return torch.stack([((upper - lower) / span).square().mean() for upper, lower in ends]).mean()

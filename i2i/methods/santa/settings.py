@@ -1,11 +1,12 @@
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from i2i.config import Fraction, Range
 from i2i.errors import UserError
 from i2i.methods.settings import Decay, MethodSettings
+from i2i.weights import VGG, Weights
 
 if TYPE_CHECKING:
     from i2i.methods.base import Method
@@ -42,6 +43,14 @@ class SantaSettings(MethodSettings):
     """Weight of the latent prior."""
     lambda_path: NonNegativeFloat = 0.1
     """Weight of the path length."""
+    distance: Literal["path", "direct", "vgg"] = "path"
+    """What `lambda_path` weighs. The last two are the paper's ablations E and F."""
+
+    @model_validator(mode="after")
+    def _has_one_length(self) -> Self:
+        if self.epochs and "steps" in self.model_fields_set:
+            raise ValueError("give `steps` or `epochs`: `null` takes the epochs away")
+        return self
 
     @staticmethod
     def implementation() -> type["Method"]:
@@ -55,6 +64,9 @@ class SantaSettings(MethodSettings):
     def check_size(self, size: int) -> None:
         if size < 32 or size % 4:
             raise ValueError(f"SANTA needs a size of at least 32 that 4 divides, not {size}")
+
+    def pretrained(self) -> list[Weights]:
+        return super().pretrained() + [VGG] * (self.distance == "vgg")
 
     def for_data(self, counts: Mapping[str, int]) -> Self:
         source, target = self.source or "", self.target or ""

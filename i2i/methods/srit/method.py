@@ -9,6 +9,7 @@ from torch import Tensor
 from i2i.data.feed import Picks
 from i2i.data.sampling import Draw
 from i2i.methods.base import Adam, Method, Tensors, Updater, frozen, shared
+from i2i.methods.feature_critic import FeatureCritic, Maps
 from i2i.methods.srit import losses
 from i2i.methods.srit.authors import from_authors
 from i2i.methods.srit.networks import LATENT_SIZE, SritTranslator, Trunk
@@ -27,7 +28,10 @@ class Srit(Method):
     def __init__(self, settings: SritSettings, size: int, domains: int) -> None:
         self.settings = settings
         self.translator = SritTranslator(settings, size, domains)
-        self.critic = Trunk(settings, size, domains, 1)
+        self.critic = self.judging_critic(settings, size, domains)
+        if settings.lambda_features:
+            self.feature_critic = FeatureCritic(domains, settings.augment)
+        self.lazy = settings.lambda_r1 > 0 and settings.regularise_every > 1
         self.adam = Adam(settings.betas, settings.weight_decay)
         self.encode = self.translator.generator.encode
         self.decode = self.translator.generator.decode
@@ -37,14 +41,20 @@ class Srit(Method):
         self.logits_and_r1 = losses.logits_and_r1
         self.npmi = losses.npmi
 
+    @staticmethod
+    def judging_critic(settings: SritSettings, size: int, domains: int) -> Trunk:
+        return Trunk(settings, size, domains, 1)
+
     def step(self, loop: Updater) -> None:
         # G, M and E do not change before update 3, so one translation serves updates 1 to 3.
         latent = shared(lambda batch: Translation(self, batch, from_reference=False))
+        critics = self.critics()
         loop.update(
             "critic_latent",
-            ["critic"],
-            lambda batch: self.critic_terms(
-                batch, latent(batch).fake.detach(), loop, from_reference=False
+            list(critics),
+            lambda batch: (
+                self.critic_terms(batch, latent(batch).fake.detach(), loop, from_reference=False)
+                | latent(batch).feature_critic_terms()
             ),
             meanwhile=lambda batch: latent(batch).guided,
         )
@@ -54,12 +64,19 @@ class Srit(Method):
             lambda batch: self.critic_terms(batch, latent(batch).guided, loop, from_reference=True),
             meanwhile=lambda batch: latent(batch).terms,
         )
-        with frozen(self.critic):
+        with frozen(*critics.values()):
             networks = ["generator", "mapping", "style_encoder"]
             loop.update("generator_latent", networks, self.generator_terms(latent, loop))
-        with frozen(self.critic, self.translator.style_encoder):
+        with frozen(*critics.values(), self.translator.style_encoder):
             reference = shared(lambda batch: Translation(self, batch, from_reference=True))
             loop.update("generator_reference", ["generator"], self.generator_terms(reference, loop))
+
+    def lazy_step(self, loop: Updater) -> None:
+        def terms(batch: Tensors) -> Tensors:
+            _, r1 = self.logits_and_r1(self.critic, batch["source"], batch["source_domain"])
+            return {"r1": r1}
+
+        loop.update("critic_r1", ["critic"], terms)
 
     def critic_terms(
         self, batch: Tensors, fake_images: Tensor, loop: Updater, *, from_reference: bool
@@ -67,7 +84,7 @@ class Srit(Method):
         x, d, t = batch["source"], batch["source_domain"], batch["target_domain"]
         form = self.settings.stgd
         penalty = {}
-        if self.settings.lambda_r1:
+        if self.settings.lambda_r1 and not self.lazy:
             real, penalty["r1"] = self.logits_and_r1(self.critic, x, d)
         else:
             real = self.judge(x, d)
@@ -91,6 +108,8 @@ class Srit(Method):
             translation = translate(batch)
             logits = self.judge(translation.fake, batch["target_domain"])
             terms = {"adv": losses.adversarial(logits, boosting, epsilon)} | translation.terms
+            if second := self.feature_critic:
+                terms["features"] = second.generator_term(translation.seen, translation.t)
             if gaps is not None:
                 # The whole batch's value, with this part's share of the gradient.
                 style_gap, ds = gaps + (translation.gaps - translation.gaps.detach())
@@ -107,10 +126,13 @@ class Srit(Method):
             "rate/mapping": settings.mapping_rate,
             "rate/style_encoder": settings.rate,
             "rate/critic": settings.rate,
+            "rate/feature_critic": settings.feature_rate,
             "coupling": settings.stgd_coupling,
             "boosting": float(step >= settings.steps),
             "epsilon": settings.epsilon,
-            "r1": settings.lambda_r1,
+            # A lazy penalty stands for those of both critic updates in each step that it covers.
+            "r1": settings.lambda_r1 * (2 * settings.regularise_every if self.lazy else 1),
+            "features": settings.lambda_features,
             "adv": settings.lambda_adv,
             "sty": settings.lambda_sty,
             "ds": -settings.lambda_ds * ds_left,
@@ -146,7 +168,7 @@ class Srit(Method):
             "target_domain": t,
             "z_a": draw.numbers([stream.standard_normal(LATENT_SIZE) for stream in draw.streams]),
             "z_b": draw.numbers([stream.standard_normal(LATENT_SIZE) for stream in draw.streams]),
-        }
+        } | (FeatureCritic.draws(draw) if self.feature_critic else {})
 
 
 class Translation:
@@ -171,6 +193,17 @@ class Translation:
     @cached_property
     def fake(self) -> Tensor:
         return self.srit.decode(self.content, self.styles[0])
+
+    @cached_property
+    def seen(self) -> Maps:
+        assert self.srit.feature_critic
+        return self.srit.feature_critic.see(self.fake, self.batch["fake_draws"])
+
+    def feature_critic_terms(self) -> Tensors:
+        if not (second := self.srit.feature_critic):
+            return {}
+        real = second.see(self.batch["reference_a"], self.batch["real_draws"])
+        return {"feature_critic": second.critic_term(real, self.seen, self.t)}
 
     @cached_property
     def guided(self) -> Tensor:

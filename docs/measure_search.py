@@ -1,0 +1,95 @@
+"""Measures what the searched settings do on the demo's scenes, whose true translations are known.
+
+It prints a JSON line for each run. docs/quality.md has the means. About an hour on one CPU core.
+"""
+
+import itertools
+import json
+import sys
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+
+from i2i.data import demo
+from i2i.data.sources import survey
+from i2i.data.tensors import from_pixels, to_pixels
+from i2i.methods.base import Guide, Translator
+from i2i.settings import load_settings
+from i2i.stages.cluster import Cluster
+from i2i.stages.demo import draw_demo
+from i2i.stages.evaluate import make_evaluator
+from i2i.stages.ingest import ingest
+from i2i.stages.jobs import Task
+from i2i.storage import Location
+from i2i.training.device import Execution
+from i2i.training.trainer import Trainer
+from i2i.training.tuned import tune
+
+SEEDS = (0, 1, 2)
+EPSILONS = (0, 0.8, 2)
+RUNS: list[tuple[str, dict[str, Any]]] = [
+    *(("santa", {"lambda_path": weight}) for weight in (0, 0.02, 0.1, 0.5, 2.5)),
+    *(("srit", {"npmi": "softmax", "lambda_npmi": weight}) for weight in (0, 0.1, 10, 1000)),
+    *(("srit", {"npmi": "authors", "lambda_npmi": weight}) for weight in (0.01, 0.1, 1)),
+]
+FORKED = {"npmi": "softmax", "lambda_npmi": 0.1}
+SAMPLES = {"evaluation.validation_images": 12, "evaluation.real_images": 96}
+SETTINGS = load_settings(None, SAMPLES, demo_without_data=True)
+
+
+def true_error(translator: Translator, domains: list[str]) -> float:
+    """The mean absolute error in grey levels, over all pairs of domains and all test scenes."""
+    errors = []
+    for source, target in translator.pairs:
+        scenes = [demo.scene("test", domains[source], n) for n in range(demo.COUNTS["test"])]
+        inputs, truth = (
+            torch.tensor(np.stack([translator.view.pixels(demo.paint(s, name)) for s in scenes]))
+            for name in (domains[source], domains[target])
+        )
+        latents = np.random.RandomState(0).standard_normal((len(scenes), translator.latent_size))
+        guide = Guide(target, latents=torch.tensor(latents).float())
+        outputs = to_pixels(translator(from_pixels(inputs), guide))
+        errors.append((outputs.float() - truth).abs().mean().item())
+    return float(np.mean(errors))
+
+
+def trained(
+    task: Task, method: str, values: dict[str, Any], parent: Trainer | None = None
+) -> Trainer:
+    settings = SETTINGS.methods()[method].with_values(values)
+    images, execution = task.splits.training_images, Execution.choose(SETTINGS.compute)
+    trainer = Trainer(settings, task.size, len(task.splits.domains), images, execution)
+    if parent:
+        trainer.restore(parent.state(), parent.step)
+    last = settings.last_step(1 if parent else 0)
+    for batch in itertools.islice(trainer.batches(), last - trainer.step):
+        trainer.train(batch)
+    return trainer
+
+
+def measure(root: Location) -> Iterator[dict[str, Any]]:
+    source = draw_demo(root)
+    with Cluster() as cluster:
+        dataset = ingest(survey(str(source), SETTINGS.layout, root), cluster)
+    for seed, (method, values) in itertools.product(SEEDS, RUNS):
+        domains = SETTINGS.methods()[method].domains(list(demo.PALETTES))
+        task = Task.of(dataset, domains, SETTINGS.size, SETTINGS.evaluation, root)
+        evaluator = make_evaluator(SETTINGS.compute, task)
+        given = values | {"seed": seed}
+        runs = [(given, parent := trained(task, method, given))]
+        for fork in [given | {"epsilon": epsilon} for epsilon in EPSILONS if values == FORKED]:
+            runs.append((fork, trained(task, method, fork, parent)))
+        for shown, trainer in runs:
+            translator = tune(deepcopy(trainer.average), evaluator.execution)
+            scores = evaluator.measure(translator, "validation").measurement.main.model_dump(
+                exclude_none=True
+            )
+            yield {"method": method, **shown, "error": true_error(translator, domains), **scores}
+
+
+if __name__ == "__main__":
+    for row in measure(Location.of(sys.argv[1])):
+        print(json.dumps(row), flush=True)

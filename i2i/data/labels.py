@@ -1,0 +1,115 @@
+"""Domains from labels: a column of a CSV or Parquet table, or a part of each file's name."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from i2i.config import LayoutSettings
+from i2i.errors import UserError
+from i2i.storage import Location
+
+DELIMITERS = ",;\t"
+MOST_DOMAINS = 100
+
+
+class Row(NamedTuple):
+    where: str
+    """For a message: the table and the line."""
+    file: str
+    label: str
+    split: str = ""
+
+
+def table_rows(table: Location, rules: LayoutSettings) -> Iterator[Row]:
+    wanted = [rules.file_column, rules.label_column]
+    parquet = table.name.lower().endswith(".parquet")
+    lines = _parquet_lines(table) if parquet else _csv_lines(table, wanted)
+    _, header = next(lines, ("", []))
+    names = _folded(header)
+    for name, setting in zip(_folded(wanted), ("file", "label"), strict=True):
+        if names.count(name) != 1:
+            raise UserError(
+                f"{table} needs one column {name!r} in its first line, which has: "
+                f"{', '.join(header)[:300]}. Name another with --layout.{setting}-column."
+            )
+    places = [names.index(n) for n in _folded([*wanted, rules.split_column]) if n in names]
+    for where, cells in lines:
+        if len(cells) <= max(places) or any(cell.strip() for cell in cells[len(header) :]):
+            raise UserError(f"{where} has {len(cells)} cells under {len(header)} headings.")
+        yield Row(where, *(cells[place].strip() for place in places))
+
+
+def name_rows(paths: Sequence[str], pattern: str) -> Iterator[Row]:
+    for path in paths:
+        match = re.search(pattern, PurePosixPath(path).name)
+        yield Row(path, path, match[1] or "" if match else "")
+
+
+def domain_of(row: Row, rules: LayoutSettings) -> str | None:
+    """None for a number that lies in no range."""
+    if not rules.ranges:
+        if re.search(r"^\.|[/\\\x00-\x1f]", row.label):
+            raise UserError(f"{row.where}: the label {row.label!r} cannot name a folder.")
+        return row.label
+    try:
+        value = float(row.label)
+    except ValueError:
+        raise UserError(
+            f"{row.where}: layout.ranges needs a number such as 21.5, not {row.label!r}."
+        ) from None
+    return next((name for name, (low, high) in rules.ranges.items() if low <= value <= high), None)
+
+
+def check_domains(domains: set[str]) -> None:
+    if len(domains) > MOST_DOMAINS:
+        raise UserError(
+            f"The labels make {len(domains):,} domains, and {MOST_DOMAINS} is the most. "
+            "Group numbers with layout.ranges, or choose another column."
+        )
+    spellings: dict[str, str] = {}
+    for domain in sorted(domains):
+        if (other := spellings.setdefault(domain.casefold(), domain)) != domain:
+            raise UserError(f"The labels {other!r} and {domain!r} differ only in case. Use one.")
+
+
+def _folded(names: Sequence[str]) -> list[str]:
+    return [name.strip().casefold() for name in names]
+
+
+def _csv_lines(table: Location, wanted: list[str]) -> Iterator[tuple[str, list[str]]]:
+    try:
+        text = table.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{table} is not UTF-8 ({error.reason}). Save it as CSV UTF-8.") from error
+
+    def lines(delimiter: str) -> Iterator[tuple[str, list[str]]]:
+        stream = io.StringIO(text, newline="")
+        reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
+        try:
+            for cells in reader:
+                if any(cell.strip() for cell in cells):
+                    yield f"{table}, line {reader.line_num}", cells
+        except csv.Error as error:
+            raise UserError(f"{table}, line {reader.line_num}: {error}.") from error
+
+    def columns_found(delimiter: str) -> int:
+        _, header = next(lines(delimiter), ("", []))
+        return len(set(_folded(header)) & set(_folded(wanted)))
+
+    return lines(max(DELIMITERS, key=columns_found))
+
+
+def _parquet_lines(table: Location) -> Iterator[tuple[str, list[str]]]:
+    try:
+        read = pq.ParquetFile(pa.BufferReader(table.read())).read()
+    except pa.ArrowException as error:
+        raise UserError(f"{table} is not a Parquet table: {error}") from error
+    yield str(table), read.column_names
+    for number, row in enumerate(read.to_pylist(), start=1):
+        yield f"{table}, row {number}", ["" if cell is None else str(cell) for cell in row.values()]

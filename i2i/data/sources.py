@@ -1,0 +1,103 @@
+"""What `--data` can name: a folder, an archive, a public set, or a data set already ingested."""
+
+import hashlib
+import json
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from i2i.config import LayoutSettings
+from i2i.data import archives, public
+from i2i.data.cache import cache_folder
+from i2i.data.layout import Layout, find_layout
+from i2i.data.shards import MANIFEST, Dataset
+from i2i.download import download
+from i2i.errors import UserError
+from i2i.storage import Location, Stored
+
+
+class Seen(Stored):
+    """Maps a listing (paths, sizes and versions) to its content, so that nothing is read twice."""
+
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Source:
+    """Images that may still have to be ingested."""
+
+    called: str
+    listing: Location
+    """Where its `Seen` is, or will be."""
+    opened: Callable[[], AbstractContextManager[Layout]]
+    expected_counts: dict[str, int] | None = None
+
+    def ingested(self) -> Dataset | None:
+        if not self.listing.exists():
+            return None
+        known = self.listing.parent.parent / Seen.read(self.listing).fingerprint
+        return Dataset.open(known) if (known / MANIFEST).exists() else None
+
+
+def survey(data: str, rules: LayoutSettings, root: Location) -> Dataset | Source:
+    """What `data` is, at the cost of a listing."""
+
+    def listing(name: str, *identity: object) -> Location:
+        name = re.sub(r"[^\w.+-]+", "-", name).strip(".+-")[:60] or "data"
+        digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
+        return root.patiently() / "datasets" / name / "listings" / f"{digest}.json"
+
+    if data.startswith(public.PREFIX):
+        name, url, counts = public.public_set(data)
+        remedy = "Fetch it elsewhere, and give the archive or its folder as --data."
+        fetch = partial(download, url, remedy=remedy)
+        opened = partial(_unpacked, f"{name}.zip", fetch, rules)
+        return Source(url, listing(name, url, _rules_key(rules)), opened, counts)
+
+    source = Location.of(data)
+    if source.is_file():
+        if not (ending := next((e for e in archives.ENDINGS if data.lower().endswith(e)), None)):
+            raise UserError(
+                f"{source} is a file, but no archive ({' '.join(archives.ENDINGS)}). For a table "
+                "of labels, give the images' folder as --data, and the table as --layout.table."
+            )
+        key = listing(source.name[: -len(ending)], str(source), source.version(), _rules_key(rules))
+        return Source(str(source), key, partial(_unpacked, str(source), source.copy_to, rules))
+
+    # A folder of images may have a manifest.json of its own.
+    files = (source / "train").files() if (source / MANIFEST).exists() else []
+    if any(file.path.endswith(".parquet") for file in files):
+        return Dataset.open(source.patiently())
+    layout = find_layout(source, rules, without=root)
+    key = listing(source.name, str(source), list(layout.groups.items()), layout.unplaced)
+    return Source(str(source), key, lambda: nullcontext(layout), layout.training_counts())
+
+
+def training_counts(found: Dataset | Source, unpack: bool = False) -> dict[str, int]:
+    """An archive has none, unless it is unpacked to find them."""
+    if isinstance(found, Dataset):
+        return found.manifest.counts["train"]
+    if found.expected_counts or not unpack:
+        return found.expected_counts or {}
+    with found.opened() as layout:
+        return layout.training_counts()
+
+
+def _rules_key(rules: LayoutSettings) -> list[object]:
+    table = Location.of(rules.table) if rules.table else None
+    return [rules.model_dump(), table.version() if table and table.is_file() else None]
+
+
+@contextmanager
+def _unpacked(name: str, fetch: Callable[[Path], None], rules: LayoutSettings) -> Iterator[Layout]:
+    with tempfile.TemporaryDirectory(prefix="unpacked-", dir=cache_folder()) as scratch:
+        archive, folder = Path(scratch, "archive"), Path(scratch, "files")
+        folder.mkdir()
+        fetch(archive)
+        archives.unpack(archive, name, folder)
+        archive.unlink()
+        yield find_layout(Location.of(folder), rules, called=name)

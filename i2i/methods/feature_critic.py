@@ -1,0 +1,82 @@
+"""The `fast` recipe's second critic, for any method: small heads on a frozen ResNet-18.
+
+It knows textures and parts from the first step, which a critic on pixels has yet to learn.
+"""
+
+import os
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from i2i.data.sampling import Draw
+from i2i.methods.base import Tensors
+from i2i.nn.augment import DRAWS, augment
+from i2i.nn.conv import Conv, ConvThenPool
+from i2i.nn.norm import widen
+from i2i.nn.pretrained import resnet18
+
+STAGE_CHANNELS = (64, 128, 256, 512)
+HEAD_CHANNELS = int(os.environ.get("HEAD", 128))
+LEAST_SIDE = int(os.environ.get("SIDE", 64))  # The last stage is 32 times smaller.
+SMOOTHING = 0.1
+RMS_GUARD = 1e-6
+Maps = list[Tensor]
+
+
+class FeatureCritic:
+    compiled = ("see", "critic_term", "generator_term")
+
+    def __init__(self, domains: int, augmented: bool) -> None:
+        self.backbone, self.augmented = resnet18(), augmented
+        self.heads = nn.ModuleList(
+            _head(channels, domains, halves=stage < 2)
+            for stage, channels in enumerate(STAGE_CHANNELS)
+        )
+
+    @staticmethod
+    def draws(draw: Draw) -> Tensors:
+        return {
+            name: draw.numbers([stream.random(DRAWS) for stream in draw.streams])
+            for name in ("real_draws", "fake_draws")
+        }
+
+    def see(self, images: Tensor, draws: Tensor) -> Maps:
+        """No update changes the backbone, so one look serves the critic and the generator."""
+        if self.augmented:
+            images = augment(images, draws)
+        if images.shape[2] < LEAST_SIDE:
+            images = F.interpolate(images, (LEAST_SIDE, LEAST_SIDE), mode="bilinear")
+        maps = map(widen, self.backbone(images))
+        return [x * (x.square().mean(dim=1, keepdim=True) + RMS_GUARD).rsqrt() for x in maps]
+
+    def critic_term(self, real: Maps, fake: Maps, domains: Tensor | None = None) -> Tensor:
+        both = [torch.cat([r, f.detach()]) for r, f in zip(real, fake, strict=True)]
+        logits = self._logits(both, None if domains is None else torch.cat([domains, domains]))
+        halves = (each.chunk(2) for each in logits)
+        losses = [_logistic(r, 1 - SMOOTHING) + _logistic(f, SMOOTHING) for r, f in halves]
+        return torch.stack(losses).mean()
+
+    def generator_term(self, fake: Maps, domains: Tensor | None = None) -> Tensor:
+        return torch.stack([_logistic(each, 1) for each in self._logits(fake, domains)]).mean()
+
+    def _logits(self, maps: Maps, domains: Tensor | None) -> Maps:
+        logits = [widen(head(x)) for head, x in zip(self.heads, maps, strict=True)]
+        if domains is None:
+            return logits
+        return [each.take_along_dim(domains[:, None, None, None], dim=1) for each in logits]
+
+
+def _logistic(logits: Tensor, target: float) -> Tensor:
+    return (F.softplus(logits) - target * logits).mean()
+
+
+def _head(channels: int, domains: int, halves: bool) -> nn.Module:
+    convs = [
+        (ConvThenPool if halves else Conv)(channels, HEAD_CHANNELS, 3, 1),
+        Conv(HEAD_CHANNELS, HEAD_CHANNELS, 3, 1),
+        Conv(HEAD_CHANNELS, domains, 1),
+    ]
+    for conv in convs:
+        nn.init.kaiming_uniform_(conv.weight, nonlinearity="linear")
+    return nn.Sequential(convs[0], nn.LeakyReLU(0.2), convs[1], nn.LeakyReLU(0.2), convs[2])

@@ -1,0 +1,128 @@
+"""What is measured on a batch of translations. Each probe gives tensors with a row for each source.
+
+`inputs` are pixels, and `outputs` are pixels laid out as (source, output, ...).
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from i2i.data.splits import Role
+from i2i.data.tensors import from_pixels, to_pixels, upload
+from i2i.methods.base import Guide, Tensors, Translator
+from i2i.metrics.distances import brightness_correlation, diversity, structure_distance
+from i2i.metrics.yardsticks import Yardsticks
+
+PATH_STEPS = 10  # SANTA's Fig. 3.
+MIDDLE_STEPS = (2, 4, 6, 8)  # Its Table 4.
+GREATEST_PSNR = 100  # For a picture that is exactly right.
+
+
+@dataclass
+class Probes:
+    """For one direction."""
+
+    sticks: Yardsticks
+    translator: Translator
+    critic: nn.Module | None
+    role: Role
+    source: int
+    target: int
+
+    def of_outputs(self, rows: slice, inputs: Tensor, before: Tensor, outputs: Tensor) -> Tensors:
+        """`before` is the inputs' patches."""
+        sticks, several = self.sticks, outputs.shape[1] > 1
+        after = _for_each(sticks.dino.patches, outputs)
+        found = {
+            "features": _for_each(sticks.features, outputs),
+            "structure": structure_distance(before[:, None], after),
+            "brightness": brightness_correlation(inputs[:, None], outputs),
+        }
+        if several:
+            found["diversity"] = diversity(after)
+        if self.role == "validation":
+            return found
+        if several and sticks.lpips:
+            found["lpips"] = torch.stack([sticks.lpips.diversity(each) for each in outputs])
+        if len(self.translator.pairs) == 1 and (segmenter := sticks.segmenter):
+            counts = [
+                torch.stack([segmenter.confusion(labels, output) for output in own]).sum(dim=0)
+                for labels, own in zip(inputs, outputs, strict=True)
+            ]
+            found["confusion"] = torch.stack(counts)
+        if self.critic:
+            found["critic"] = _for_each(self.judge, outputs)
+        return found | self.paired_errors(rows, outputs)
+
+    def of_inputs(self) -> Tensors:
+        """The scores of doing nothing."""
+        sticks = self.sticks
+        found = {"features": sticks.untranslated(self.role, self.source)[:, None]}
+        if self._partners:
+            batches = sticks.batches(sticks.images(self.role, self.source, self.translator.view))
+            errors = [self.paired_errors(rows, inputs[:, None]) for rows, inputs in batches]
+            found |= joined(errors)
+        return found
+
+    def of_path(self, content: Tensor) -> Tensors:
+        settings, translator, found = self.sticks.settings, self.translator, {}
+
+        @functools.cache
+        def at(step: int) -> Tensor:
+            style = translator.style(Guide(self.target, theta=step / PATH_STEPS))
+            return translator.decode(content, style.expand(len(content)).contiguous())
+
+        if settings.figures:
+            moves = [(at(n + 1) - at(n)).square().mean(dim=(1, 2, 3)) for n in range(PATH_STEPS)]
+            found["path_length"] = torch.stack(moves).sqrt().sum(dim=0)
+        if settings.middle_domain:
+            middles = [self.sticks.features(to_pixels(at(step))) for step in MIDDLE_STEPS]
+            found["middle_features"] = torch.stack(middles, dim=1)
+        return found
+
+    def judge(self, pixels: Tensor) -> Tensor:
+        """The critic's logit in the target domain."""
+        assert self.critic
+        domains = torch.full((len(pixels),), self.target, device=pixels.device)
+        return self.critic(from_pixels(pixels), domains).flatten()
+
+    def paired_errors(self, rows: slice, outputs: Tensor) -> Tensors:
+        """NaN for a source that has no partner."""
+        if self._partners is None:
+            return {}
+        from torchmetrics.functional.image import structural_similarity_index_measure as ssim
+
+        read, places = self._partners
+        truth = upload(np.stack([read(max(place, 0)) for place in places[rows]]), outputs.device)
+        truth = from_pixels(truth) + 1
+
+        def errors(pixels: Tensor) -> Tensor:
+            images = from_pixels(pixels) + 1  # SSIM's constants are for a range that starts at 0.
+            psnr = 10 * (4 / (images - truth).square().mean(dim=(1, 2, 3))).log10()
+            similarity = ssim(images, truth, data_range=2.0, reduction="none")
+            return torch.stack([psnr.clamp(max=GREATEST_PSNR), similarity], dim=1)  # type: ignore[list-item]
+
+        both = _for_each(errors, outputs)
+        both[upload(places[rows] < 0, outputs.device)] = torch.nan
+        return {"psnr": both[..., 0], "ssim": both[..., 1]}
+
+    @functools.cached_property
+    def _partners(self) -> tuple[Callable[[int], np.ndarray], np.ndarray] | None:
+        splits, view = self.sticks.splits, self.translator.view
+        sources = self.sticks.sources(self.role, self.source, view).column("pair")
+        targets = splits.select(self.role, splits.domains[self.target], view)
+        known = {pair: place for place, pair in enumerate(targets.column("pair")) if pair}
+        places = np.array([known.get(pair, -1) for pair in sources])
+        return (targets.images().read, places) if places.max() >= 0 else None
+
+
+def joined(batches: list[Tensors]) -> Tensors:
+    return {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def _for_each(measure: Callable[[Tensor], Tensor], outputs: Tensor) -> Tensor:
+    return torch.stack([measure(batch) for batch in outputs.unbind(dim=1)], dim=1)

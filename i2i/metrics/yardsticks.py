@@ -1,0 +1,98 @@
+"""All that models are measured against, each loaded when first needed and then kept."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from safetensors.torch import load, save
+from torch import Tensor
+
+from i2i.config import EvaluationSettings
+from i2i.data.ahead import in_batches
+from i2i.data.cache import Images, Selection
+from i2i.data.images import View
+from i2i.data.splits import Role, Splits
+from i2i.data.tensors import upload
+from i2i.metrics.distances import RealFeatures
+from i2i.metrics.features import DINO_GRID, PROTOCOLS, Dino, FeatureNetwork
+from i2i.metrics.lpips import Lpips
+from i2i.metrics.networks import SEGMENTER, ScoringWeights
+from i2i.metrics.segmentation import Segmenter
+from i2i.storage import Location
+from i2i.training.memory import inference_batch
+
+
+class Yardsticks:
+    def __init__(
+        self,
+        splits: Splits,
+        size: int,
+        settings: EvaluationSettings,
+        store: Location,
+        device: torch.device,
+    ) -> None:
+        """Real images' features are kept in `store`, which belongs to the data set."""
+        self.splits, self.settings, self.store, self.device = splits, settings, store, device
+        self.view = View(size, PROTOCOLS[settings.protocol].filter)
+        self.batch = inference_batch(device, size)
+        self.weights = ScoringWeights(settings)
+        self.images = functools.cache(self._images)
+        self.real = functools.cache(self._real)
+        self.untranslated = functools.cache(self._untranslated)
+
+    @functools.cached_property
+    def features(self) -> FeatureNetwork:
+        name = self.settings.protocol
+        if name == "dino" and self.settings.patch_grid == DINO_GRID:
+            return self.dino
+        return PROTOCOLS[name](self.weights[name], self.device)
+
+    @functools.cached_property
+    def dino(self) -> Dino:
+        return Dino(self.weights["dino"], self.device, self.settings.patch_grid)
+
+    @functools.cached_property
+    def lpips(self) -> Lpips | None:
+        name = self.settings.lpips
+        return Lpips(name, self.weights[name], self.device) if name else None
+
+    @functools.cached_property
+    def segmenter(self) -> Segmenter | None:
+        settings = self.settings
+        return (
+            Segmenter(self.weights[SEGMENTER], settings, self.device)
+            if settings.segmenter
+            else None
+        )
+
+    def load_networks(self) -> list[object]:
+        return [self.features, self.dino, self.lpips, self.segmenter]
+
+    def sources(self, role: Role, domain: int, view: View) -> Selection:
+        settings = self.settings
+        limit = settings.validation_images if role == "validation" else settings.test_images
+        return self.splits.select(role, self.splits.domains[domain], view, limit)
+
+    def _images(self, role: Role, domain: int, view: View) -> Images:
+        return self.sources(role, domain, view).images()
+
+    def batches(self, images: Images) -> Iterator[tuple[slice, Tensor]]:
+        for first in range(0, len(images), self.batch):
+            rows = slice(first, first + self.batch)
+            yield rows, upload(images[rows], self.device)
+
+    def _untranslated(self, role: Role, domain: int) -> Tensor:
+        batches = self.batches(self.images(role, domain, self.view))
+        return torch.cat([self.features(pixels) for _, pixels in batches])
+
+    def _real(self, role: Role, domain: str) -> RealFeatures:
+        selection = self.splits.select(role, domain, self.view, self.settings.real_images)
+        weights = self.weights[self.settings.protocol].sha256
+        file = self.store / f"{selection.key}-{weights[:16]}.safetensors"
+        if not file.exists():
+            # Straight from the shards: these pixels are needed only once.
+            batches = map(np.stack, in_batches(selection.decoded(), self.batch))
+            features = torch.cat([self.features(upload(each, self.device)) for each in batches])
+            file.write(save({"features": features.cpu()}))
+        return RealFeatures(load(file.read())["features"].to(self.device))

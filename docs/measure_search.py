@@ -46,7 +46,9 @@ def true_error(translator: Translator, domains: list[str]) -> float:
     for source, target in translator.pairs:
         scenes = [demo.scene("test", domains[source], n) for n in range(demo.COUNTS["test"])]
         inputs, truth = (
-            torch.tensor(np.stack([translator.view.pixels(demo.paint(s, name)) for s in scenes]))
+            torch.tensor(
+                np.stack([translator.view.pixels(np.asarray(demo.paint(s, name))) for s in scenes])
+            )
             for name in (domains[source], domains[target])
         )
         latents = np.random.RandomState(0).standard_normal((len(scenes), translator.latent_size))

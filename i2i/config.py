@@ -20,6 +20,7 @@ Name = Annotated[str, Field(pattern=r"^\w[\w .+-]{0,99}$")]
 """Safe as a folder, and as a cell of a spreadsheet."""
 Colour = Annotated[str, Field(pattern="^[0-9a-fA-F]{6}$")]
 ProtocolName = Literal["stargan", "fidelity", "dino"]
+Fit = Literal["square", "short_side", "native"]
 MOST_SEEDS = 100
 
 

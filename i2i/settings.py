@@ -15,6 +15,8 @@ from i2i.config import (
     ComputeSettings,
     EvaluationSettings,
     ExperimentSettings,
+    Fit,
+    Fraction,
     LayoutSettings,
     Range,
 )
@@ -26,6 +28,7 @@ from i2i.weights import Weights
 
 DEMO_DIRECTION = {"santa": {"source": "summer", "target": "autumn"}}
 LEAST_LPIPS_SIZE = 32
+Level = Annotated[int, Field(ge=0, lt=2**16)]
 
 
 class Settings(MethodSections):
@@ -43,6 +46,14 @@ class Settings(MethodSections):
     """`santa`, `srit` or `all`."""
     size: Annotated[int, Field(gt=0, le=4096)] = 256
     """The side, in pixels, at which images are trained on and scored."""
+    fit: Fit = "square"
+    """Images are squeezed to a square, or scaled by their short side or not at all, and cropped."""
+    windows: dict[str, tuple[Level, Level]] = Field(default_factory=dict)
+    """For a 16-bit domain, its black and white. By default the range of its training images."""
+    most_rejected: Fraction = 0.2
+    """A larger share of unusable files, in all or in one domain, stops the run before training."""
+    start_from: str | None = None
+    """A model or a sweep, whose weights training starts from."""
     trials: PositiveInt = 4
     """Trials in each stage of the search."""
     rungs: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = (0.5, 0.75)
@@ -61,6 +72,13 @@ class Settings(MethodSections):
         if name is not None and not re.fullmatch(r"\w[\w.+-]{0,99}", name):
             raise ValueError("use up to 100 letters, digits and . _ + -, with no spaces")
         return name
+
+    @field_validator("windows")
+    @classmethod
+    def _windows_rise(cls, windows: dict[str, tuple[int, int]]) -> dict[str, tuple[int, int]]:
+        if any(low >= high for low, high in windows.values()):
+            raise ValueError("each window is [black, white], with white the greater")
+        return windows
 
     @model_validator(mode="after")
     def _methods_can_run(self) -> Self:
@@ -130,7 +148,7 @@ class Settings(MethodSections):
 
     def identity(self) -> dict[str, Any]:
         """The settings that change results, by dotted name."""
-        results = {"size", "method", "rungs", "evaluation", *METHODS}
+        results = {"size", "fit", "windows", "method", "rungs", "evaluation", *METHODS}
         document = {key: value for key, value in self.document().items() if key in results}
         # Weights are told by their hashes, wherever their files lie.
         document["evaluation"] |= {"weights": {}, "segmenter": bool(self.evaluation.segmenter)}
@@ -157,12 +175,16 @@ def load_settings(
         defaults = _merge(defaults, _preset("fast"))
     if given.get("preset") == "demo":
         defaults = _merge(defaults, _preset("demo"))
-    try:
-        settings = Settings.model_validate(_merge(defaults, given))
-    except ValidationError as error:
-        raise UserError(_explain(error)) from error
+    settings = validated(_merge(defaults, given))
     settings = settings.model_copy(update={"evaluation": _with_full_paths(settings.evaluation)})
     return settings.without_search() if settings.experiment.variants else settings
+
+
+def validated(document: Mapping[str, Any]) -> Settings:
+    try:
+        return Settings.model_validate(document)
+    except ValidationError as error:
+        raise UserError(_explain(error)) from error
 
 
 def _preset(name: str) -> dict[str, Any]:
@@ -236,7 +258,7 @@ def _read_yaml(location: Location) -> dict[str, Any]:
 
 def _flag_value(name: str, value: Any) -> Any:
     """Lists, mappings and null are YAML. All else stays text, for the setting's type to parse."""
-    is_path = name in ("data", "storage")
+    is_path = name in ("data", "storage", "start_from", "start-from")
     if is_path or not (
         isinstance(value, str) and (value == "null" or value.startswith(("[", "{")))
     ):

@@ -100,6 +100,9 @@ class Location:
                 return file.readall()
         return self._ask("read", self.fs.cat_file, self.path, start=start, end=end)
 
+    def size(self) -> int:
+        return self._ask("read", self.fs.size, self.path)
+
     def version(self) -> str:
         """Of a file. It changes when the content does."""
         info = self._ask("read", self.fs.info, self.path)
@@ -291,8 +294,11 @@ class Stored(BaseModel):
             return cls.model_validate_json(data)
         except ValidationError as error:
             first = error.errors()[0]
-            cause = " ".join([*map(str, first["loc"]), first["msg"]])
-            raise UserError(f"{location} is damaged, or was not written by i2i: {cause}") from error
+            if first["type"] != "json_invalid":
+                cause = " ".join([*map(str, first["loc"]), first["msg"]])
+                raise UserError(f"{location} was not written by i2i: {cause}") from error
+            fault = "cut short" if "EOF" in first["msg"] else "damaged"
+            raise UserError(f"{location} is {fault}: {first['msg']}") from error
 
     def write(self, location: Location) -> None:
         location.write(self.model_dump_json(indent=2).encode() + b"\n")

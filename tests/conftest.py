@@ -12,6 +12,11 @@ from torchvision.models import alexnet
 
 from i2i.config import EvaluationSettings
 from i2i.metrics.networks import fetch_weights
+from i2i.stages.capacity import Capacity
+from i2i.stages.cluster import Cluster
+from i2i.stages.search import Search
+from i2i.stages.trial import Trial
+from i2i.stages.watchdog import Watchdog
 from infra.local_s3 import s3_environment, start_s3
 from infra.processes import Server
 from tests.flaky_store import FlakyStore
@@ -96,3 +101,20 @@ def web(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield folder, f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """Whole sweeps without Ray, which adds half a minute to each trial. Other tests have it."""
+
+    def tune(search, study, plan, wanted, allowance):
+        for number, values in study.to_run(wanted):
+            job = plan.job(study.trial_id(number), values, allowance)
+            Trial(job, lambda _: False, lambda *_: False, Watchdog(600)).run()
+            study.record(number, job.record())
+
+    monkeypatch.setattr(Search, "_tune", tune)
+    monkeypatch.setattr("i2i.stages.experiment.TESTS_AT_ONCE", 1)
+    monkeypatch.setattr(Cluster, "capacity", lambda _: Capacity([{"CPU": 1}], 0))
+    monkeypatch.setattr("i2i.stages.capacity.Allocation.applied_to", lambda _, compute: compute)
+    monkeypatch.setattr(Cluster, "on_worker", lambda _, function, *rest: function(*rest))

@@ -149,3 +149,11 @@ def metadata_service():
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
+
+
+def as_flags(settings, prefix="--"):
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from as_flags(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}={value}"

@@ -1,17 +1,21 @@
-import io
 import itertools
 import shutil
+import tempfile
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 
-from i2i.data.images import UnreadableImage, View, decode, describe
+from i2i.config import EvaluationSettings
 from i2i.data.layout import find_layout
 from i2i.data.splits import Splits
+from i2i.data.tones import Tones
+from i2i.data.views import View
 from i2i.errors import UserError
 from i2i.storage import Location
-from tests.support import CARVING, draw_folders, shard_in_process
+from tests.support import CARVING, call, draw_folders, refusal, shard_in_process
 
 
 def layout_of(root, paths):
@@ -57,25 +61,76 @@ def test_a_layout_that_cannot_be_trusted_is_refused(tmp_path, paths, message):
         layout_of(tmp_path / "data", paths)
 
 
-def saved(image, kind="PNG", **options):
-    image.save(buffer := io.BytesIO(), kind, **options)
-    return buffer.getvalue()
+@pytest.mark.parametrize(
+    ("paths", "empty"),
+    [
+        ("cat/1.jpg dog/1.jpg fox/.DS_Store", "fox"),
+        ("set/train/a/1.jpg set/train/b/1.jpg set/train/c/1.dcm", "train/c"),
+        ("trainA/1.jpg trainB/1.jpg trainC/Thumbs.db", "trainC"),
+    ],
+)
+def test_an_empty_domain_is_refused(tmp_path, paths, empty):
+    with pytest.raises(UserError, match=f"The domain in {empty} has no images"):
+        layout_of(tmp_path, paths)
 
 
-def test_files_decode_as_a_viewer_shows_them():
-    assert decode(saved(Image.new("I;16", (2, 2), 32896))).getpixel((0, 0)) == (128, 128, 128)
-    assert decode(saved(Image.new("RGBA", (2, 2), (9, 9, 9, 0)))).getpixel((0, 0)) == (
-        255,
-        255,
-        255,
-    )
-    (exif := Image.Exif())[0x0112] = 6
-    assert decode(saved(Image.new("L", (4, 2)), "JPEG", exif=exif)).size == (2, 4)
-    assert describe(saved(Image.new("RGB", (40, 16)), "JPEG", exif=exif)) == (16, 40, "RGB")
-    for read, progressive in itertools.product((decode, describe), (False, True)):
-        noise = Image.effect_noise((64, 64), 50).convert("RGB")
-        with pytest.raises(UnreadableImage, match="truncated"):
-            read(saved(noise, "JPEG", progressive=progressive)[:-500])
+NAMES = st.text("ab Z:[]*?#%é猫ж'", min_size=1, max_size=6).map("x{}x".format)
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(
+    domains=st.lists(NAMES, min_size=2, max_size=3, unique_by=str.casefold),
+    wrapping=st.lists(NAMES, max_size=2),
+    inner=st.lists(NAMES, min_size=1, max_size=3),
+    ending=st.sampled_from([".jpg", ".JPG", ".Png", ".tiff", ".HEIC"]),
+    form=st.sampled_from(["{split}/{domain}", "{split}_{domain}", "{domain}"]),
+    spelling=st.sampled_from([str.lower, str.upper, str.title]),
+)
+def test_any_tree_is_read_as_it_was_meant(domains, wrapping, inner, ending, form, spelling):
+    splits, meant = ["train", "test"][: 1 + ("split" in form)], {}
+    with tempfile.TemporaryDirectory() as folder:
+        root = Location.of(folder)
+        for split, domain in itertools.product(splits, domains):
+            home = "/".join([*wrapping, form.format(split=spelling(split), domain=domain)])
+            meant[split, domain] = [path := f"{home}/{'/'.join(inner)}{ending}"]
+            litter = [f"{home}/{name}" for name in (".DS_Store", "Thumbs.db", f"._a{ending}")]
+            for file in (path, f"__MACOSX/{path}", *litter):
+                (root / file).write(b"")
+        layout = find_layout(root)
+    assert {key: [i.file.path for i in items] for key, items in layout.groups.items()} == meant
+    assert not layout.unplaced
+
+
+def test_ingest_reports_copies_and_scores_leave_them_out(tmp_path, capsys):
+    data = draw_folders(tmp_path / "data", {"trainA": 8, "trainB": 8, "testA": 3, "testB": 2})
+    shutil.copy(data / "trainB/0.png", data / "trainB/again.png")
+    shutil.copy(data / "trainB/0.png", data / "testA/seen.png")
+    Image.new("L", (90, 70)).save(data / "trainA/grey.png")
+    (data / "trainA/cut.png").write_bytes((data / "trainA/0.png").read_bytes()[:200])
+    found = call(capsys, "ingest", data, "--storage", tmp_path / "runs")["summaries"]
+    expected = {"smallest": [64, 64], "largest": [90, 70], "grey": 1, "unreadable": 1}
+    assert expected.items() <= found["train"]["A"].items()
+    assert found["train"]["B"]["duplicates"] == 1
+    assert found["test"]["A"]["also_in_training"] == ["testA/seen.png"]
+    dataset, published = shard_in_process(data), EvaluationSettings(as_published=True)
+    usual, whole = (Splits(dataset, ["A", "B"], each) for each in (CARVING, published))
+    assert [len(each.parts["A"]["test"].rows) for each in (usual, whole)] == [3, 4]
+    assert usual.tones["A"] == Tones()  # A grey file among colour ones is simply colour.
+
+
+@pytest.mark.parametrize(
+    ("counts", "broken", "message"),
+    [
+        ({"A": 9, "B": 9}, 3, "3 of the training files of 'A'"),
+        ({"A": 6, "B": 301}, 0, "nearly empty"),
+    ],
+)
+def test_too_little_to_train_on_stops_a_sweep(pretrained, tmp_path, counts, broken, message):
+    data = draw_folders(tmp_path / "data", counts)
+    for number in range(broken):
+        (data / f"A/{number}.png").write_bytes(b"")
+    assert message in refusal("sweep", "--data", data, "--storage", tmp_path / "runs")
+    assert not (tmp_path / "runs/sweeps").exists()
 
 
 def paths_by_role(root, domain):
@@ -123,8 +178,8 @@ def test_the_cache_holds_each_image_in_its_row_and_is_filled_once(tmp_path):
     index = splits.dataset.index("train", "a").column("path")
     first = splits.select("test", "a", view).images()[:]
     for pixels, row in zip(first, splits.parts["a"]["test"].rows, strict=True):
-        assert np.array_equal(pixels, view.pixels(Image.open(data / index[row])))
-    splits.dataset.location.delete()
+        assert np.array_equal(pixels, view.pixels(np.asarray(Image.open(data / index[row]))))
+    (splits.dataset.location / "train").delete()
     assert np.array_equal(splits.select("test", "a", view).images()[:], first)
 
 

@@ -16,13 +16,18 @@ from i2i.data import demo, public
 from i2i.metrics.scores import Measurement, Protocol, Scores
 from i2i.metrics.segmentation import CITYSCAPES
 from i2i.report.experiment_table import ExperimentTable
-from i2i.stages.capacity import Capacity
-from i2i.stages.cluster import Cluster
-from i2i.stages.search import Search
-from i2i.stages.trial import Trial
-from i2i.stages.watchdog import Watchdog
 from tests.segmenters import export_segmenter
-from tests.support import FEW_SAMPLES, REPOSITORY, SIZE, TINY, call, draw_folders, refusal, run
+from tests.support import (
+    FEW_SAMPLES,
+    REPOSITORY,
+    SIZE,
+    TINY,
+    as_flags,
+    call,
+    draw_folders,
+    refusal,
+    run,
+)
 
 FILES = {file.stem: file for file in sorted((REPOSITORY / "pipelines/experiments").glob("*.yaml"))}
 FIGURES = {
@@ -78,31 +83,6 @@ def tiny(pretrained, seeded_weights, web, tmp_path, monkeypatch):
         return ["--config", FILES[name], "--storage", tmp_path / "runs", *as_flags(own)]
 
     return flags
-
-
-def as_flags(settings, prefix="--"):
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from as_flags(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}={value}"
-
-
-@pytest.fixture
-def in_this_process(monkeypatch):
-    """Ray would add half a minute to each of 25 trials. The next test has it."""
-
-    def tune(search, study, plan, wanted, allowance):
-        for number, values in study.to_run(wanted):
-            job = plan.job(study.trial_id(number), values, allowance)
-            Trial(job, lambda _: False, lambda *_: False, Watchdog(600)).run()
-            study.record(number, job.record())
-
-    monkeypatch.setattr(Search, "_tune", tune)
-    monkeypatch.setattr("i2i.stages.experiment.TESTS_AT_ONCE", 1)
-    monkeypatch.setattr(Cluster, "capacity", lambda _: Capacity([{"CPU": 1}], 0))
-    monkeypatch.setattr("i2i.stages.capacity.Allocation.applied_to", lambda _, compute: compute)
-    monkeypatch.setattr(Cluster, "on_worker", lambda _, function, *rest: function(*rest))
 
 
 @pytest.mark.slow

@@ -21,6 +21,7 @@ from torchvision import models
 from i2i import weights
 from i2i.config import EvaluationSettings
 from i2i.data import demo
+from i2i.data.images import decode
 from i2i.data.splits import Splits
 from i2i.data.tensors import from_pixels, to_pixels
 from i2i.errors import UserError
@@ -228,7 +229,9 @@ def test_santas_own_scores(pretrained, tmp_path):
     assert findings.measurement.protocol.real_images == {"B": 4}
 
     def read(paths):
-        pixels = np.stack([translator.view.pixels(Image.open(data / path)) for path in paths])
+        pixels = np.stack(
+            [translator.view.pixels(decode((data / path).read_bytes())) for path in paths]
+        )
         return from_pixels(torch.tensor(pixels))
 
     paths = sticks.sources("test", 0, translator.view).column("path")

@@ -7,9 +7,9 @@ from PIL import Image
 
 from i2i.data import demo
 from i2i.data.feed import Picks, Pool
-from i2i.data.images import View
 from i2i.data.sampling import Draw
 from i2i.data.tensors import to_pixels
+from i2i.data.views import View
 from tests.support import CPU, noise_images, tiny_trainer
 
 

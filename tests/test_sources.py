@@ -1,6 +1,7 @@
 """Data that is not a folder for each domain: tables, halves, Cityscapes, archives, downloads."""
 
 import io
+import json
 import os
 import shutil
 import tarfile
@@ -15,8 +16,8 @@ from PIL import Image
 
 from i2i.config import EvaluationSettings
 from i2i.data import public
-from i2i.data.images import View
 from i2i.data.splits import Splits
+from i2i.data.views import View
 from tests.support import CARVING, call, draw_folders, refusal, shard_in_process
 
 TABLE = "file,label,split\n0.png,cat,train\nall/1.png,cat,\n2,dog,Train\n3.png,dog,test\n"
@@ -28,7 +29,6 @@ COUNTS = {"test": {"A": 1}, "train": {"A": 2, "B": 3}}
 @pytest.fixture
 def ingest(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("I2I_STORAGE", str(tmp_path / "runs"))
-    monkeypatch.setattr("i2i.stages.ingest.check_enough", lambda _: None, raising=False)
     return lambda *arguments: call(capsys, "ingest", *arguments)
 
 
@@ -134,6 +134,19 @@ def test_an_archive_stays_in_its_folder_and_within_its_limits(ingest, tmp_path, 
     assert "unpacks to more than" in zipped("a", "b", "c")
     monkeypatch.setattr("i2i.data.archives.MOST_ENTRIES", 1)
     assert "more than 1 entries" in zipped("a", "b")
+
+
+def test_a_hugging_face_set(ingest, data, tmp_path):
+    names = {"info": {"features": {"label": {"names": ["cat", "dog"], "_type": "ClassLabel"}}}}
+    files = [{"bytes": file.read_bytes(), "path": None} for file in sorted(data.rglob("*.png"))]
+    (hub := tmp_path / "hub/data").mkdir(parents=True)
+    for split, labels in {"train": [0, 0, 1], "validation": [1], "test": [-1]}.items():
+        table = pa.table({"img": files[: len(labels)], "label": labels})
+        table = table.replace_schema_metadata({"huggingface": json.dumps(names)})
+        pq.write_table(table, hub / f"{split}-00000-of-00001.parquet")
+    assert ingest(hub.parent)["counts"] == {"train": {"cat": 2, "dog": 1}, "val": {"dog": 1}}
+    assert list(ingest(hub / "train-00000-of-00001.parquet")["counts"]) == ["train"]
+    assert "It has img, label" in refusal("ingest", hub, "--layout.label-column=breed")
 
 
 def test_a_public_set_is_downloaded_once(ingest, web, tmp_path, monkeypatch):

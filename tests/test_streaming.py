@@ -11,10 +11,10 @@ import torch
 from PIL import Image
 
 from i2i.data.cache import Images
-from i2i.data.images import View
 from i2i.data.layout import find_layout
 from i2i.data.packing import pack
 from i2i.data.splits import Splits
+from i2i.data.views import View
 from i2i.errors import UserError
 from i2i.methods import METHODS
 from i2i.storage import Location

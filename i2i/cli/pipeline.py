@@ -64,7 +64,7 @@ def train(
 
     named = {"data": data, "storage": storage, "name": name, "method": method}
     settings = load_settings(config, flags | named)
-    if settings.data is None or settings.method == "all":
+    if settings.data is None or (settings.method == "all" and not settings.start_from):
         raise UserError("Say what to train, as in: i2i train --method santa --data FOLDER")
 
     from i2i.stages.sweep import run_sweep
@@ -95,7 +95,9 @@ def ingest_command(
     with Cluster() as cluster:
         dataset = ingest(found, cluster)
     say(f"Data set: {dataset.location}")
-    summary = dataset.manifest.model_dump(include={"fingerprint", "counts", "rejected"})
+    summary = dataset.manifest.model_dump(
+        include={"fingerprint", "counts", "rejected", "summaries"}
+    )
     finish({"uri": str(dataset.location)} | summary, as_json)
 
 
@@ -115,23 +117,24 @@ def evaluate(
     """Score a model on a data set's test images.
 
     Args:
-        model: Folder or URI of the model.
+        model: Folder or URI of the model, or of a sweep for its best.
         protocol: The features behind FID and KID. By default those that it was trained with.
         out: A folder for the pictures, and for each source's own scores.
     """
     from i2i.inference.card import read_card
     from i2i.report.text import show_measurement
     from i2i.settings import load_settings
+    from i2i.stages.pull import find_model
     from i2i.stages.standalone import evaluate_model
     from i2i.storage import Location
 
-    card = read_card(Location.of(model))
+    card = read_card(folder := find_model(Location.of(model), flags.pop("method", None)))
     # As it was trained, so that the same images are held out.
     base = {"evaluation": card.evaluation.model_dump(), "method": card.method, "size": card.size}
     settings = load_settings(
         config, flags | {"storage": storage, "evaluation.protocol": protocol}, base=base
     )
-    measurement, files = evaluate_model(Location.of(model), card, data, settings)
+    measurement, files = evaluate_model(folder, card, data, settings)
     for name, content in files.items() if out else ():
         (Location.of(out or "") / name).write(content)
     show_measurement(measurement)

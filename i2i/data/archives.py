@@ -7,12 +7,12 @@ import zlib
 from lzma import LZMAError
 from pathlib import Path, PurePosixPath
 
+from i2i.data.images import MOST_FILE_BYTES
 from i2i.errors import UserError
 
 ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MOST_ENTRIES = 1_000_000
 MOST_BYTES = 500 * 10**9
-MOST_FILE_BYTES = 2 * 10**9
 MOST_LISTING_BYTES = 2**28
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, LZMAError, EOFError, OSError)
 

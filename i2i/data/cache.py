@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from i2i.data.ahead import ahead, threads_for
-from i2i.data.images import View, decode
-from i2i.data.shards import Dataset, Run
+from i2i.data.ahead import REMOTE_THREADS, ahead, threads_for
+from i2i.data.images import decode
+from i2i.data.shards import RUN_FILES, Dataset, Run
+from i2i.data.tones import Window
+from i2i.data.views import CENTRE, Place, View, corner, cut
 from i2i.storage import PARTIAL, whole_file
 
-CACHE_FORMAT = 1  # Raise it when decoding changes.
+CACHE_FORMAT = 2  # Raise it when decoding changes.
 DISK_SHARE = 0.8  # Of the free space, for one file. Ray needs some for its logs and objects.
 
 
@@ -27,6 +29,8 @@ class Images:
 
     count: int
     read: Callable[[int], np.ndarray]
+    crop: Callable[[int, Place], np.ndarray] | None = None
+    """Where the pictures are larger than that size, `read` gives the middle, and this any part."""
 
     def __len__(self) -> int:
         return self.count
@@ -52,12 +56,13 @@ class Selection:
     domain: str
     rows: Sequence[int]
     view: View
+    window: Window | None = None
 
     @property
     def key(self) -> str:
         fingerprint = self.dataset.manifest.fingerprint
-        parts = fingerprint, self.split, self.domain, sorted(self.rows), self.view, CACHE_FORMAT
-        return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+        parts = fingerprint, self.split, self.domain, sorted(self.rows), self.view, self.window
+        return hashlib.sha256(repr((parts, CACHE_FORMAT)).encode()).hexdigest()[:24]
 
     def column(self, name: str) -> list[Any]:
         """Of the index, in the order of `rows`."""
@@ -65,47 +70,70 @@ class Selection:
         return [values[row] for row in self.rows]
 
     def decoded(self) -> Iterator[np.ndarray]:
-        """Each image once, shard by shard."""
-        runs = self.dataset.index(self.split, self.domain).runs(sorted(self.rows))
-        for images in ahead(self._decode, runs, threads_for(self.dataset.location)):
-            yield from images
+        """Each image's middle square once, shard by shard."""
+        return (cut(pixels, self._square) for pixels in self._stored())
 
     def images(self) -> Images:
         """In the order of `rows`: from the cache, or from the shards if the disk has no room."""
-        path = cache_folder() / f"{self.key}.rgb"
-        if path.exists() or self._fill(path):
-            file, places = _PixelFile(path, self.view.size), np.argsort(np.argsort(self.rows))
-            return Images(len(self.rows), lambda number: file.read(places[number]))
-        index = self.dataset.index(self.split, self.domain)
-        return Images(len(self.rows), lambda n: self._decode(*index.runs([self.rows[n]]))[0])
+        sizes = zip(self.column("height"), self.column("width"), strict=True)
+        shapes = np.array([self.view.stored_shape(*size) for size in sizes]).reshape(-1, 2)
+        path, order = cache_folder() / f"{self.key}.pixels", np.argsort(self.rows)
+        pixel_bytes = self.view.look.channels * self.view.dtype.itemsize
+        lengths = shapes.prod(axis=1) * pixel_bytes
+        starts = np.empty_like(lengths)
+        starts[order] = lengths[order].cumsum() - lengths[order]
+
+        if path.exists() or self._fill(path, lengths.sum()):
+            file = _OpenFile(path)
+
+            def crop(number: int, place: Place = CENTRE) -> np.ndarray:
+                size, width = self.view.size, shapes[number, 1]
+                top, left = corner(shapes[number], self._square, place)
+                row_bytes = width * pixel_bytes
+                band = os.pread(file.descriptor, size * row_bytes, starts[number] + top * row_bytes)
+                rows = np.frombuffer(band, self.view.dtype).reshape(size, width, -1)
+                return rows[:, left : left + size]
+        else:
+            index = self.dataset.index(self.split, self.domain)
+
+            def crop(number: int, place: Place = CENTRE) -> np.ndarray:
+                return cut(self._decode(*index.runs([self.rows[number]]))[0], self._square, place)
+
+        return Images(len(self.rows), crop, crop if (shapes > self.view.size).any() else None)
+
+    @property
+    def _square(self) -> tuple[int, int]:
+        return self.view.size, self.view.size
+
+    def _stored(self) -> Iterator[np.ndarray]:
+        # Pictures at their own scale can be huge, so few are held at once.
+        files, threads = (1, 2) if self.view.look.fit == "native" else (RUN_FILES, REMOTE_THREADS)
+        runs = self.dataset.index(self.split, self.domain).runs(sorted(self.rows), files)
+        for images in ahead(self._decode, runs, min(threads, threads_for(self.dataset.location))):
+            yield from images
 
     def _decode(self, run: Run) -> list[np.ndarray]:
-        return [self.view.pixels(decode(data)) for data in run.read()]
+        return [self.view.stored(decode(data), self.window) for data in run.read()]
 
-    def _fill(self, path: Path) -> bool:
+    def _fill(self, path: Path, needed: int) -> bool:
         # One lock for all files, so that two processes never count on the same free space.
         with FileLock(path.with_name("pixels.lock")):
             if path.exists():
                 return True
             for abandoned in path.parent.glob(f".*{PARTIAL}"):
                 abandoned.unlink()
-            needed = len(self.rows) * self.view.size**2 * 3
             if needed > DISK_SHARE * shutil.disk_usage(path.parent).free:
                 return False
             with whole_file(path) as partial, partial.open("wb") as out:
-                out.writelines(pixels.data for pixels in self.decoded())
+                out.writelines(pixels.data for pixels in self._stored())
+                if out.tell() != needed:
+                    raise RuntimeError(f"The index of {self.domain} has the wrong image sizes.")
         return True
 
 
-class _PixelFile:
+class _OpenFile:
     """Read, not mapped: a map would count as this process's memory, and grow with the data."""
 
-    def __init__(self, path: Path, size: int) -> None:
+    def __init__(self, path: Path) -> None:
         self.descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self.descriptor)
-        self.size = size
-
-    def read(self, place: int) -> np.ndarray:
-        length = self.size**2 * 3
-        data = os.pread(self.descriptor, length, int(place) * length)
-        return np.frombuffer(data, np.uint8).reshape(self.size, self.size, 3)

@@ -11,6 +11,7 @@ from torch import Tensor
 from i2i.data.ahead import REMOTE_THREADS, ahead
 from i2i.data.cache import Images
 from i2i.data.tensors import upload
+from i2i.data.views import Place
 
 RESIDENT_SHARE = 0.2  # Of the GPU's free memory, for one view of the training images.
 UPLOAD_IMAGES = 256
@@ -28,12 +29,16 @@ class Pool:
         self.example = domains[0].read(0)
         self.resident: Tensor | None = None
         needed = sum(self.counts) * self.example.nbytes
-        if device.type == "cuda" and needed < RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+        self.crops = any(images.crop for images in domains)
+        on_gpu = device.type == "cuda" and not self.crops
+        if on_gpu and needed < RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
             self.make_resident()
 
     def make_resident(self) -> None:
         shape = (sum(self.counts), *self.example.shape)
-        self.resident = torch.empty(shape, dtype=torch.uint8, device=self.device)
+        self.resident = torch.empty(
+            shape, dtype=getattr(torch, self.example.dtype.name), device=self.device
+        )
         for start, images in zip(self.starts, self.domains, strict=False):
             for first in range(0, len(images), UPLOAD_IMAGES):
                 part = torch.from_numpy(images[first : first + UPLOAD_IMAGES])
@@ -46,13 +51,15 @@ class Picks(NamedTuple):
     pool: Pool
     domains: Sequence[int]
     indices: Sequence[int]
+    places: Sequence[Place]
 
     def read(self) -> np.ndarray:
         """The host's half of the work, which any thread may do: pixels, or rows on the GPU."""
         if self.pool.resident is not None:
             return self.pool.starts[list(self.domains)] + self.indices
-        picked = zip(self.domains, self.indices, strict=True)
-        return np.stack([self.pool.domains[domain].read(index) for domain, index in picked])
+        domains = (self.pool.domains[domain] for domain in self.domains)
+        picked = zip(domains, self.indices, self.places, strict=True)
+        return np.stack([of.crop(n, place) if of.crop else of.read(n) for of, n, place in picked])
 
     def on_device(self, read: np.ndarray) -> Tensor:
         tensor = upload(read, self.pool.device)

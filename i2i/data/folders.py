@@ -3,19 +3,25 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from PIL import Image
+import numpy as np
 
 from i2i.data.ahead import ahead, in_batches, threads_for
-from i2i.data.images import UnreadableImage, decode
+from i2i.data.images import UnreadableImage, check_file_size, decode
 from i2i.data.shards import Rejected, printable
 from i2i.storage import Location, StorageError
 
 Prepared = TypeVar("Prepared")
 
 
+def read_file(file: Location) -> bytes:
+    if file.is_local:  # Elsewhere the question would cost as much as reading a usual file.
+        check_file_size(file.size())
+    return file.read()
+
+
 def read_in_batches(
     files: Sequence[Location],
-    prepare: Callable[[Image.Image], Prepared],
+    prepare: Callable[[np.ndarray], Prepared],
     batch_size: int,
     rejected: list[Rejected],
 ) -> Iterator[dict[Location, Prepared]]:
@@ -23,7 +29,7 @@ def read_in_batches(
 
     def read(file: Location) -> Prepared | Rejected:
         try:
-            return prepare(decode(file.read()))
+            return prepare(decode(read_file(file)))
         except (UnreadableImage, FileNotFoundError, StorageError) as error:
             return Rejected(path=printable(str(file)), reason=printable(str(error)))
 

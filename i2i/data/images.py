@@ -1,90 +1,228 @@
-"""The one reader of image files."""
+"""The one reader of image files.
 
+A picture is an upright array (height, width, 1 or 3 channels) of uint8 or uint16, in sRGB, with
+its transparency laid over white.
+"""
+
+import functools
 import io
+import logging
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Literal, NamedTuple
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
+import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+import pi_heif
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import TiffImagePlugin as Tiff
 
 EXTENSIONS = frozenset(
-    {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".avif", ".heic", ".gif", ".ppm"}
+    ".jpg .jpeg .jfif .png .webp .tif .tiff .bmp .avif .heic .heif .gif .ppm".split()  # noqa: SIM905
 )
-Filter = Literal["bilinear", "bicubic"]
+# Whatever a file is called, none of Pillow's other readers sees it. Some start other programs.
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "AVIF", "HEIF", "GIF", "PPM")
+MOST_PIXELS = 2**28
+MOST_FILE_BYTES = 2 * 10**9
+WHITE_16 = 2**16 - 1
+STRAY_SHARE = 1e-4  # Of the pixels at each end, such as a sensor's dead and hot ones.
+PNG_DEPTH_BYTE = 24
+BAND_ROWS = 256
+GREY_MODES = ("1", "L", "LA", "La")
+ICC_SPACES = {"RGB": "RGB ", "L": "GRAY", "CMYK": "CMYK"}
+
+pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # libpng warns of every interlaced file.
+Image.MAX_IMAGE_PIXELS = MOST_PIXELS
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # It is refused below.
 
 
 class UnreadableImage(Exception):
     pass
 
 
-class View(NamedTuple):
-    """How a network is shown an image: resized to a square by one of Pillow's filters."""
-
-    size: int
-    filter: Filter
-
-    def pixels(self, image: Image.Image) -> np.ndarray:
-        resample = Image.Resampling[self.filter.upper()]
-        return np.asarray(image.resize((self.size, self.size), resample))
-
-
 class Description(NamedTuple):
-    """Of the upright image, in the file's own mode."""
-
     width: int
     height: int
     mode: str
+    """The file's own, as Pillow names it."""
+    channels: int
+    low: int | None = None
+    high: int | None = None
+    """A 16-bit picture's darkest and brightest values, but for strays."""
 
 
 def describe(data: bytes) -> Description:
     """Refuses what `decode` would."""
     with _opened(data) as image:
-        (width, height), mode = image.size, image.mode
+        mode = image.mode
+        if _is_deep(image, data):
+            picture = _deep_picture(image, data)
+            sample = picture.ravel()[:: 1 + 6 * (picture.size // 2**24)]
+            low, high = np.quantile(sample, [STRAY_SHARE, 1 - STRAY_SHARE], method="nearest")
+            height, width, channels = picture.shape
+            return Description(width, height, mode, channels, int(low), int(high))
+        width, height = image.size
         # A JPEG is then decoded in grey, at an eighth of its size. That still reads all its data.
         image.draft("L", (1, 1))
         image.load()
-        # From 5 up, the orientations are quarter turns.
-        if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+        if _orientation(image) > 4:
             width, height = height, width
-    return Description(width, height, mode)
+        return Description(width, height, mode, 1 if mode in GREY_MODES else 3)
 
 
-def decode(data: bytes) -> Image.Image:
-    """The upright image in 8-bit RGB, with transparency laid over white."""
+def decode(data: bytes) -> np.ndarray:
+    """A file's picture. Of several pages or frames, the first."""
     with _opened(data) as image:
+        if _is_deep(image, data):
+            return _deep_picture(image, data)
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255.
-        image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+        if image.format == "PNG" and image.mode == "L" and image.has_transparency_data:
+            # Pillow widens 2- and 4-bit pixels to 8 bits, but not the one that is transparent.
+            image.info["transparency"] *= 255 // (2 ** data[PNG_DEPTH_BYTE] - 1)
+        return picture_of(image)
+
+
+def picture_of(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith("I;16"):
+        return _upright(np.asarray(image).astype(np.uint16)[:, :, None], _orientation(image))
+    _check_mode(image)
+    mode, alpha, orientation = "L" if image.mode in GREY_MODES else "RGB", None, _orientation(image)
+    profile = image.info.get("icc_profile")
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+        alpha = (image := image.convert(mode + "A")).getchannel("A")
+    if image.mode not in (mode, "CMYK"):
+        image = image.convert(mode)
+    if profile and (transform := _to_srgb(profile, image.mode)):
+        image = transform.apply(image)
+    if image.mode != mode:
+        image = image.convert(mode)
+    if alpha:
+        image = Image.composite(image, Image.new(mode, image.size, "white"), alpha)
+    return _upright(np.atleast_3d(np.asarray(image)), orientation)
+
+
+def over_white(pixels: np.ndarray, premultiplied: bool = False) -> np.ndarray:
+    """Takes away the last of 2 or 4 channels, which is the opacity."""
+    if pixels.shape[2] % 2:
+        return pixels
+    white = np.iinfo(pixels.dtype).max
+    picture = np.empty((*pixels.shape[:2], pixels.shape[2] - 1), pixels.dtype)
+    for rows in bands(pixels):
+        colour, alpha = pixels[rows, :, :-1], pixels[rows, :, -1:] / white
+        mixed = colour * (1 if premultiplied else alpha) + white * (1 - alpha)
+        picture[rows] = np.rint(mixed.clip(max=white))
+    return picture
+
+
+def bands(picture: np.ndarray) -> Iterator[slice]:
+    """For arithmetic whose wider numbers would not fit in memory all at once."""
+    return (slice(top, top + BAND_ROWS) for top in range(0, len(picture), BAND_ROWS))
 
 
 def cut_half(data: bytes, half: int) -> bytes:
     """The left (0) or right (1) half of a picture, as a file that loses nothing."""
-    image = decode(data)
-    if image.width < 2:
+    picture = decode(data)
+    if not (width := picture.shape[1] // 2):
         raise UnreadableImage("too narrow to hold two pictures")
-    left = half * (image.width - image.width // 2)
-    return encode_png(image.crop((left, 0, left + image.width // 2, image.height)))
+    return encode_png(picture[:, -width:] if half else picture[:, :width])
 
 
-def encode_png(image: Image.Image) -> bytes:
-    buffer = io.BytesIO()
-    image.save(buffer, "PNG", compress_level=3)
-    return buffer.getvalue()
+def encode_png(picture: np.ndarray) -> bytes:
+    shape = picture.shape[:2] if picture.shape[2] == 1 else picture.shape
+    return bytes(imagecodecs.png_encode(picture.ravel().reshape(shape), level=3))
+
+
+def as_image(picture: np.ndarray) -> Image.Image:
+    """Pillow has no 16-bit colour."""
+    return Image.fromarray(picture[:, :, 0] if picture.shape[2] == 1 else picture)
+
+
+def check_pixels(height: int, width: int) -> None:
+    if height * width > MOST_PIXELS:
+        raise UnreadableImage(f"{width:,} × {height:,} is over the limit of {MOST_PIXELS:,} pixels")
+
+
+def check_file_size(size: int) -> None:
+    if size > MOST_FILE_BYTES:
+        raise UnreadableImage(f"it is over the limit of {MOST_FILE_BYTES // 10**9} GB for a file")
 
 
 @contextmanager
 def _opened(data: bytes) -> Iterator[Image.Image]:
     try:
-        image = Image.open(io.BytesIO(data))
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
+        check_pixels(image.height, image.width)
+        _check_mode(image)
         yield image
     except UnidentifiedImageError:
         raise UnreadableImage("not an image in a format that can be read") from None
-    except Exception as error:  # Each of Pillow's decoders has its own ways to fail.
-        raise UnreadableImage(str(error) or type(error).__name__) from error
+    except Image.DecompressionBombError:
+        raise UnreadableImage(f"it is over the limit of {MOST_PIXELS:,} pixels") from None
+    except Exception as error:  # Each decoder has its own ways to fail.
+        raise UnreadableImage(str(error).strip() or type(error).__name__) from error
+
+
+def _check_mode(image: Image.Image) -> None:
     if image.mode in ("I", "F"):
-        raise UnreadableImage("32-bit pixels have no set range: save them with 8 or 16 bits")
+        raise UnreadableImage(
+            "signed and 32-bit pixels have no set range: save them unsigned, with 8 or 16 bits"
+        )
+
+
+def _is_deep(image: Image.Image, data: bytes) -> bool:
+    if isinstance(image, Tiff.TiffImageFile):
+        return image.mode != "CMYK" and image.tag_v2.get(Tiff.BITSPERSAMPLE, (1,))[0] > 8
+    return image.format == "PNG" and data[PNG_DEPTH_BYTE] == 16
+
+
+def _deep_picture(image: Image.Image, data: bytes) -> np.ndarray:
+    """Pillow would cut 16-bit colour to 8 bits."""
+    tags: Any = getattr(image, "tag_v2", {})
+    if image.format == "PNG":
+        pixels = over_white(np.atleast_3d(imagecodecs.png_decode(data)))
+    elif image.mode.startswith("I;16"):
+        inverted = tags.get(Tiff.PHOTOMETRIC_INTERPRETATION) == 0  # As X-rays often are.
+        image.load()
+        return (
+            2 ** tags[Tiff.BITSPERSAMPLE][0] - 1 - picture_of(image)
+            if inverted
+            else picture_of(image)
+        )
+    else:
+        pixels = imagecodecs.tiff_decode(data, index=0)
+        if tags.get(Tiff.PLANAR_CONFIGURATION) == 2:
+            pixels = np.moveaxis(pixels, 0, 2)
+        pixels = over_white(pixels[:, :, : len(image.mode)], tags.get(Tiff.EXTRASAMPLES) == (1,))
+    # Grey values of this depth are measurements, which a profile must not bend.
+    if pixels.shape[2] == 3 and _to_srgb(profile := image.info.get("icc_profile", b""), "RGB"):
+        both = np.ascontiguousarray(pixels), profile, imagecodecs.cms_profile("srgb")
+        pixels = imagecodecs.cms_transform(*both, colorspace="rgb", outcolorspace="rgb")
+    return _upright(pixels, _orientation(image))
+
+
+@functools.lru_cache(16)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None if there is nothing to do. Viewers too pass over a damaged or misplaced profile."""
+    with suppress(OSError, ImageCms.PyCMSError):
+        own = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        is_srgb = (own.profile.profile_description or "").startswith("sRGB")
+        if own.profile.xcolor_space == ICC_SPACES[mode] and not is_srgb:
+            # Without its cache of one pixel, threads can share a transform.
+            srgb, flags = ImageCms.createProfile("sRGB"), ImageCms.Flags.NOCACHE
+            return ImageCms.buildTransform(own, srgb, mode, "RGB", flags=flags)
+    return None
+
+
+def _orientation(image: Image.Image) -> int:
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    return int(orientation) if orientation and orientation in range(1, 9) else 1
+
+
+def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """EXIF counts four mirrorings, and then the same four after a transposition."""
+    if orientation > 4:
+        pixels = pixels.swapaxes(0, 1)
+    down, across = [(1, 1), (1, -1), (-1, -1), (-1, 1)][(orientation - 1) % 4]
+    return pixels[::down, ::across]

@@ -60,9 +60,9 @@ class Layout:
         return {d: len(items) for (split, d), items in self.groups.items() if split == "train"}
 
 
-def image_files(folder: Location) -> list[File]:
+def image_files(folder: Location, listed: list[File] | None = None) -> list[File]:
     """The images below a folder, without hidden files. Refuses a folder that has none."""
-    files = [file for file in folder.files() if _is_image(file.path)]
+    files = [f for f in (folder.files() if listed is None else listed) if is_image(f.path)]
     if not files:
         if not folder.exists():
             raise UserError(f"{folder} does not exist.")
@@ -75,9 +75,10 @@ def find_layout(
     rules: LayoutSettings = LayoutSettings(),  # noqa: B008 (it is frozen)
     without: Location | None = None,
     called: str | None = None,
+    listed: list[File] | None = None,
 ) -> Layout:
     """`without` is the storage root: inside `source`, its sample grids would pass for a domain."""
-    files = image_files(source)
+    files = image_files(source, listed)
     if without and without.path.startswith(source.path):
         own = f"{without.path}/sweeps/", f"{without.path}/demo/"
         files = [file for file in files if not (source / file.path).path.startswith(own)]
@@ -94,6 +95,7 @@ def find_layout(
         places = _as_cityscapes(files)
     else:
         places = _by_folder(files, rules.paired, called or str(source))
+        _check_none_empty(source, files, without)
 
     layout, groups = Layout(source), dict[tuple[str, str], list[Item]]()
     for place in places:
@@ -142,6 +144,33 @@ def _by_folder(files: list[File], paired: bool, source: str) -> Places:
                 f"Move or rename it. {LAYOUTS}"
             )
         yield Placed(split, domain, Item(file, _stem(inner) if paired else None))
+
+
+def _check_none_empty(source: Location, files: list[File], storage: Location | None) -> None:
+    """A listing of files does not show the domain that has none."""
+    unwrapped = [(file, parts) for file, parts in _unwrapped(files) if len(parts) > 1]
+    if not unwrapped:
+        return
+    file, parts = unwrapped[0]
+    wrapping = file.path.split("/")[: -len(parts)]
+    home = source / "/".join(wrapping) if wrapping else source
+    filled = {"/".join(parts[:depth]) for _, parts in unwrapped for depth in (1, 2)}
+    plain = not any(name.lower() in SPLITS or LETTERED.fullmatch(name) for name in filled)
+    for name in home.children():
+        lettered = LETTERED.fullmatch(name)
+        if SPLITS.get(name.lower()) == "train":
+            domains = [f"{name}/{inner}" for inner in (home / name).children()]
+        else:
+            domains = (
+                [name] if plain or (lettered and SPLITS[lettered[1].lower()] == "train") else []
+            )
+        for domain in (d for d in domains if d not in filled and not HIDDEN.search(f"{d}/")):
+            folder = home / domain
+            results = storage and f"{storage.path}/".startswith(f"{folder.path}/")
+            # Beside plain domains, a folder of other files is notes or labels.
+            other = plain and any(not HIDDEN.search(inner) for inner in folder.children())
+            if folder.exists() and not (folder.is_file() or results or other):
+                raise UserError(f"The domain in {domain} has no images. Add some, or remove it.")
 
 
 def _by_half(files: list[File], domains: tuple[str, str]) -> Places:
@@ -221,7 +250,7 @@ def _stem(parts: list[str]) -> str:
     return "/".join(parts).rpartition(".")[0]
 
 
-def _is_image(path: str) -> bool:
+def is_image(path: str) -> bool:
     return "." + path.rpartition(".")[2].lower() in EXTENSIONS and not HIDDEN.search(path)
 
 

@@ -10,18 +10,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from i2i.data.ahead import REMOTE_THREADS, ahead, threads_for
-from i2i.data.images import UnreadableImage, cut_half, describe
+from i2i.data.images import UnreadableImage, check_file_size, cut_half, describe
 from i2i.data.layout import Item, Layout
 from i2i.data.shards import (
     INDEX_SCHEMA,
     MANIFEST,
     Dataset,
-    Entry,
     Manifest,
     Rejected,
     printable,
     write_index,
 )
+from i2i.data.summaries import summarise
 from i2i.storage import Location, StorageError
 
 SHARD_FILES = 256
@@ -87,20 +87,26 @@ def pack(layout: Layout, listing: Location, starmap: Starmap) -> Dataset:
     if finished:
         return Dataset.open(location)
 
+    parts: dict[tuple[str, str], list[Written]] = {}
+    names: dict[str, dict[str, list[str]]] = {}
+    for shard, each in zip(shards, written, strict=True):
+        parts.setdefault((shard.split, shard.domain), []).append(each)
+        names.setdefault(shard.split, {}).setdefault(shard.domain, []).append(shard.name)
+    indexes = {key: pa.concat_tables(w.entries for w in own) for key, own in parts.items()}
+    for (split, domain), index in indexes.items():
+        write_index(location, split, domain, index)
+    # Both halves of a file that holds two pictures are rejected, and it is named once.
+    rejected = {file.path: file for each in written for file in each.rejected}
+    unplaced = [Rejected(path=printable(p), reason=printable(r)) for p, r in layout.unplaced]
+    unreadable = {key: sum(len(each.rejected) for each in own) for key, own in parts.items()}
     manifest = Manifest(
-        name=home.name, fingerprint=location.name, counts={}, shards={}, rejected=[]
+        name=home.name,
+        fingerprint=location.name,
+        counts={split: {d: len(indexes[split, d]) for d in own} for split, own in names.items()},
+        shards=names,
+        rejected=[*rejected.values(), *unplaced],
+        summaries=summarise(indexes, unreadable),
     )
-    indexes: dict[tuple[str, str], list[pa.Table]] = {}
-    for shard, (_, entries, rejected) in zip(shards, written, strict=True):
-        indexes.setdefault((shard.split, shard.domain), []).append(entries)
-        manifest.shards.setdefault(shard.split, {}).setdefault(shard.domain, []).append(shard.name)
-        manifest.rejected += rejected
-    for (split, domain), parts in indexes.items():
-        write_index(location, split, domain, parts)
-        manifest.counts.setdefault(split, {})[domain] = sum(map(len, parts))
-    manifest.rejected += [
-        Rejected(path=printable(path), reason=printable(reason)) for path, reason in layout.unplaced
-    ]
     manifest.write(location / MANIFEST)
     return Dataset(location, manifest)
 
@@ -127,7 +133,7 @@ def _write_shard(source: Location, shard: Shard) -> Written:
         map(read, shard.items) if source.is_local else ahead(read, shard.items, REMOTE_THREADS)
     )
     rows: list[dict[str, Any]] = []
-    rejected, pairs, content = [], [], [shard.name]
+    rejected, content = [], [shard.name]
     for (file, pair, half), (data, reason) in zip(shard.items, list(contents), strict=True):
         sha256, path = hashlib.sha256(data).hexdigest(), printable(file.path)
         content.append(f"{file.path} {sha256} {pair} {half}")
@@ -135,11 +141,10 @@ def _write_shard(source: Location, shard: Shard) -> Written:
             if half is not None:
                 sha256 = hashlib.sha256(data := cut_half(data, half)).hexdigest()
             image = {"bytes": data, "path": path}
-            rows.append({"image": image, **describe(data)._asdict(), "sha256": sha256})
-            pairs.append(pair and printable(pair))
+            facts = {"path": path, "sha256": sha256, "pair": pair and printable(pair)}
+            rows.append({"image": image, **facts, **describe(data)._asdict()})
         except UnreadableImage as error:
-            if not half:  # The left half has named the file.
-                rejected.append(Rejected(path=path, reason=reason or str(error)))
+            rejected.append(Rejected(path=path, reason=reason or str(error)))
     sink = pa.BufferOutputStream()
     # Plain and uncompressed, so that one file can be read from the shard by its byte range.
     plain = {"use_dictionary": False, "write_statistics": False, "compression": "none"}
@@ -147,21 +152,24 @@ def _write_shard(source: Location, shard: Shard) -> Written:
     body = sink.getvalue().to_pybytes()
     shard.draft.write(body)
 
-    entries, end = [], 0
-    for row, pair in zip(rows, pairs, strict=True):
-        data, path = row["image"].values()
+    end = 0
+    for row in rows:
+        data = row["image"]["bytes"]
         # Parquet puts each value after its length, with a page's header here and there.
         start = body.index(len(data).to_bytes(4, "little") + data[:16], end) + 4
         end = start + len(data)
-        entries.append(Entry(shard.name, path, row["sha256"], start, end, pair)._asdict())
-    return Written(_digest(content), pa.Table.from_pylist(entries, INDEX_SCHEMA), rejected)
+        row |= {"shard": shard.name, "start": start, "end": end}
+    return Written(_digest(content), pa.Table.from_pylist(rows, INDEX_SCHEMA), rejected)
 
 
 def _read(source: Location, item: Item) -> tuple[bytes, str | None]:
     file = item.file
     try:
+        check_file_size(file.size)
         # Asked for a range, a store is not first asked for the size. An empty file has no range.
         return (source / file.path).read(0 if file.size else None), None
+    except UnreadableImage as error:
+        return b"", str(error)
     except (FileNotFoundError, StorageError) as error:
         # A remote store's failure may pass, and must not be recorded as a fact about the image.
         if not source.is_local:

@@ -6,7 +6,7 @@ loader state to store, and the number of workers does not change what is drawn.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,9 +15,9 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from i2i.data.feed import Pool
-from i2i.data.images import View
+from i2i.data.feed import Picks, Pool
 from i2i.data.tensors import from_pixels, upload
+from i2i.data.views import CENTRE, View
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,14 @@ class Draw:
         """Indices that visit each of `count` images once before any comes again."""
         turns = [divmod(self.step * batch_size + place, count) for place in self.places]
         return [_shuffled(self.seed, epoch, count)[turn] for epoch, turn in turns]
+
+    def picks(self, pool: Pool, domains: Sequence[int], indices: Sequence[int]) -> Picks:
+        """The first image of every sample, then the second of every sample, and so on."""
+        if not pool.crops:
+            return Picks(pool, domains, indices, [CENTRE] * len(indices))
+        each = len(indices) // len(self.streams)
+        places = [(s.random(), s.random()) for _ in range(each) for s in self.streams]
+        return Picks(pool, domains, indices, places)
 
     def numbers(self, values: ArrayLike) -> Tensor:
         return upload(values, self.device, self.dtype)

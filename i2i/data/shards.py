@@ -22,6 +22,7 @@ INDEX_SCHEMA = pa.schema(
         "start": pa.int64(),
         "end": pa.int64(),
         "pair": pa.string(),
+        **dict.fromkeys(("width", "height", "channels", "low", "high"), pa.int32()),
     }
 )
 
@@ -31,23 +32,38 @@ class Rejected(BaseModel):
     reason: str
 
 
+class Summary(BaseModel):
+    """Of one domain in one split."""
+
+    smallest: tuple[int, int] | None
+    largest: tuple[int, int] | None
+    """Width and height."""
+    grey: int
+    deep: int
+    span: tuple[int, int] | None
+    """Of the values in the 16-bit images."""
+    unreadable: int
+    duplicates: int
+    also_in_training: list[str]
+
+
 class Manifest(Stored):
     name: str
     fingerprint: str
     counts: dict[str, dict[str, int]]
     shards: dict[str, dict[str, list[str]]]
     rejected: list[Rejected]
+    summaries: dict[str, dict[str, Summary]]
 
 
 class Entry(NamedTuple):
-    """One row of the index. The file's bytes lie unchanged in its shard, from `start` to `end`."""
+    """How a row of the index begins. The file lies unchanged in its shard, `start` to `end`."""
 
     shard: str
     path: str
     sha256: str
     start: int
     end: int
-    pair: str | None
 
 
 class Run(NamedTuple):
@@ -76,14 +92,15 @@ class Index:
     def column(self, name: str) -> list[Any]:
         return self.table[name].to_pylist()
 
-    def runs(self, rising_rows: Iterable[int]) -> Iterator[Run]:
+    def runs(self, rising_rows: Iterable[int], most_files: int = RUN_FILES) -> Iterator[Run]:
         entries: list[Entry] = []
+        columns = self.table.select(Entry._fields).columns
         for row in rising_rows:
-            entry = Entry(*(column[row].as_py() for column in self.table.columns))
+            entry = Entry(*(column[row].as_py() for column in columns))
             if entries and (
                 entry.shard != entries[-1].shard
                 or entry.start - entries[-1].end > RUN_GAP
-                or len(entries) == RUN_FILES
+                or len(entries) == most_files
             ):
                 yield Run(self.dataset, entries)
                 entries = []
@@ -105,10 +122,10 @@ class Dataset:
         return Index(self.location, pa.ipc.open_file(stored).read_all().combine_chunks())
 
 
-def write_index(dataset: Location, split: str, domain: str, parts: list[pa.Table]) -> None:
+def write_index(dataset: Location, split: str, domain: str, index: pa.Table) -> None:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, INDEX_SCHEMA) as writer:
-        writer.write_table(pa.concat_tables(parts))
+        writer.write_table(index)
     _index_file(dataset, split, domain).write(sink.getvalue().to_pybytes())
 
 

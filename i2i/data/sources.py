@@ -1,4 +1,4 @@
-"""What `--data` can name: a folder, an archive, a public set, or a data set already ingested."""
+"""What `--data` can name: a folder, an archive, Parquet files, a public set, or an ingested one."""
 
 import hashlib
 import json
@@ -13,11 +13,15 @@ from pathlib import Path
 from i2i.config import LayoutSettings
 from i2i.data import archives, public
 from i2i.data.cache import cache_folder
-from i2i.data.layout import Layout, find_layout
+from i2i.data.hub_sets import write_out
+from i2i.data.layout import HIDDEN, Layout, find_layout, is_image
 from i2i.data.shards import MANIFEST, Dataset
 from i2i.download import download
 from i2i.errors import UserError
 from i2i.storage import Location, Stored
+
+PARQUET = ".parquet"
+LEAST_LOOSE_IMAGES = 8
 
 
 class Seen(Stored):
@@ -60,25 +64,48 @@ def survey(data: str, rules: LayoutSettings, root: Location) -> Dataset | Source
 
     source = Location.of(data)
     if source.is_file():
-        if not (ending := next((e for e in archives.ENDINGS if data.lower().endswith(e)), None)):
+        endings = (*archives.ENDINGS, PARQUET)
+        if not (ending := next((e for e in endings if data.lower().endswith(e)), None)):
             raise UserError(
-                f"{source} is a file, but no archive ({' '.join(archives.ENDINGS)}). For a table "
-                "of labels, give the images' folder as --data, and the table as --layout.table."
+                f"{source} is a file, but none of {' '.join(endings)}. For a table of labels, "
+                "give the images' folder as --data, and the table as --layout.table."
             )
         key = listing(source.name[: -len(ending)], str(source), source.version(), _rules_key(rules))
+        if ending == PARQUET:
+            return Source(
+                str(source), key, partial(_written_out, source.parent, [source.name], rules)
+            )
         return Source(str(source), key, partial(_unpacked, str(source), source.copy_to, rules))
 
     # A folder of images may have a manifest.json of its own.
     files = (source / "train").files() if (source / MANIFEST).exists() else []
-    if any(file.path.endswith(".parquet") for file in files):
+    if any(file.path.endswith(PARQUET) for file in files):
         return Dataset.open(source.patiently())
-    layout = find_layout(source, rules, without=root)
+    files = source.files()
+    inside = f"{root.path}/datasets/", f"{root.path}/sweeps/"
+    tables = [
+        file
+        for file in files
+        if file.path.endswith(PARQUET)
+        and not (HIDDEN.search(file.path) or (source / file.path).path.startswith(inside))
+    ]
+    # A hub's set may show a sample picture, and a folder of pictures may have a table.
+    if (
+        tables
+        and not rules.table
+        and sum(is_image(file.path) for file in files) < LEAST_LOOSE_IMAGES
+    ):
+        key = listing(source.name, str(source), tables, _rules_key(rules))
+        return Source(
+            str(source), key, partial(_written_out, source, [t.path for t in tables], rules)
+        )
+    layout = find_layout(source, rules, without=root, listed=files)
     key = listing(source.name, str(source), list(layout.groups.items()), layout.unplaced)
     return Source(str(source), key, lambda: nullcontext(layout), layout.training_counts())
 
 
 def training_counts(found: Dataset | Source, unpack: bool = False) -> dict[str, int]:
-    """An archive has none, unless it is unpacked to find them."""
+    """What is packed has none, unless it is unpacked to find them."""
     if isinstance(found, Dataset):
         return found.manifest.counts["train"]
     if found.expected_counts or not unpack:
@@ -93,11 +120,27 @@ def _rules_key(rules: LayoutSettings) -> list[object]:
 
 
 @contextmanager
-def _unpacked(name: str, fetch: Callable[[Path], None], rules: LayoutSettings) -> Iterator[Layout]:
+def _scratch() -> Iterator[tuple[Path, Path]]:
+    """A name for one file, and an empty folder."""
     with tempfile.TemporaryDirectory(prefix="unpacked-", dir=cache_folder()) as scratch:
-        archive, folder = Path(scratch, "archive"), Path(scratch, "files")
-        folder.mkdir()
+        Path(scratch, "files").mkdir()
+        yield Path(scratch, "packed"), Path(scratch, "files")
+
+
+@contextmanager
+def _unpacked(name: str, fetch: Callable[[Path], None], rules: LayoutSettings) -> Iterator[Layout]:
+    with _scratch() as (archive, folder):
         fetch(archive)
         archives.unpack(archive, name, folder)
         archive.unlink()
         yield find_layout(Location.of(folder), rules, called=name)
+
+
+@contextmanager
+def _written_out(home: Location, tables: list[str], rules: LayoutSettings) -> Iterator[Layout]:
+    with _scratch() as (file, folder):
+        for name in tables:
+            (home / name).copy_to(file)
+            write_out(file, name, rules, folder)
+            file.unlink()
+        yield find_layout(Location.of(folder), called=str(home))

@@ -1,17 +1,21 @@
 """Training, validation and test images. What the data does not hold out is carved from training."""
 
+import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from posixpath import dirname
 from typing import Literal, NamedTuple
 
 from i2i.config import EvaluationSettings
 from i2i.data.cache import Images, Selection
-from i2i.data.images import View
 from i2i.data.shards import Dataset
+from i2i.data.summaries import tones_of
+from i2i.data.tones import Tones
+from i2i.data.views import View
 from i2i.errors import UserError
 
 Role = Literal["train", "validation", "test"]
+HELD_OUT: tuple[Role, Role] = ("test", "validation")
 LEAST_IMAGES = 2  # A covariance needs two.
 MOST_CARVED = 500
 ENOUGH_FOLDERS = 10
@@ -26,11 +30,40 @@ class Part(NamedTuple):
 
 class Splits:
     def __init__(
-        self, dataset: Dataset, domains: Sequence[str], settings: EvaluationSettings
+        self,
+        dataset: Dataset,
+        domains: Sequence[str],
+        settings: EvaluationSettings,
+        tones: Mapping[str, Tones] | None = None,
     ) -> None:
-        self.dataset = dataset
+        """`tones` take the place of those that the data has."""
+        self.dataset, manifest = dataset, dataset.manifest
         self.domains = list(domains)
+        self.tones = {d: tones_of(manifest, d) for d in manifest.counts["train"]} | dict(
+            tones or {}
+        )
         self.parts = {domain: _divide(dataset, domain, settings) for domain in domains}
+        if not settings.as_published:
+            self._leave_out_training_images()
+        for domain, parts in self.parts.items():
+            if any(len(part.rows) < LEAST_IMAGES for part in parts.values()):
+                sizes = [f"{len(part.rows)} for {role}" for role, part in reversed(parts.items())]
+                raise UserError(
+                    f"The domain {domain!r} has too few distinct images: {', '.join(sizes)}. "
+                    f"Each needs at least {LEAST_IMAGES}, and a copy of a training image is none."
+                )
+
+    def _leave_out_training_images(self) -> None:
+        hashes = functools.cache(lambda *key: self.dataset.index(*key).column("sha256"))
+        training = {
+            hashes("train", d)[row] for d, p in self.parts.items() for row in p["train"].rows
+        }
+        for domain, parts in self.parts.items():
+            for role in HELD_OUT:
+                split, rows = parts[role]
+                parts[role] = Part(
+                    split, [r for r in rows if hashes(split, domain)[r] not in training]
+                )
 
     def select(self, role: Role, domain: str, view: View, limit: int | None = None) -> Selection:
         """A domain that is not trained on has all of its stored training images."""
@@ -38,7 +71,7 @@ class Splits:
             split, rows = self.parts[domain][role]
         else:
             split, rows = "train", _in_hash_order(self.dataset, "train", domain)[1]
-        return Selection(self.dataset, split, domain, rows[:limit], view)
+        return Selection(self.dataset, split, domain, rows[:limit], view, self.tones[domain].window)
 
     def training_images(self, view: View) -> list[Images]:
         return [self.select("train", domain, view).images() for domain in self.domains]
@@ -62,8 +95,7 @@ def _divide(dataset: Dataset, domain: str, settings: EvaluationSettings) -> dict
     index, training = _in_hash_order(dataset, "train", domain)
     wanted = min(max(round(settings.held_out_fraction * len(index)), LEAST_IMAGES), MOST_CARVED)
     parts: dict[Role, Part] = {}
-    roles: tuple[Role, Role] = ("test", "validation")
-    for role in roles:  # Test comes first, so a lone held-out split is the test split.
+    for role in HELD_OUT:  # Test comes first, so a lone held-out split is the test split.
         if held_out:
             split = held_out.pop(0)
             parts[role] = Part(split, _in_hash_order(dataset, split, domain)[1])
@@ -74,12 +106,6 @@ def _divide(dataset: Dataset, domain: str, settings: EvaluationSettings) -> dict
             parts[role] = Part("train", [row for row in training if row in carved])
             training = [row for row in training if row not in carved]
     parts["train"] = Part("train", training)
-    if any(len(part.rows) < LEAST_IMAGES for part in parts.values()):
-        sizes = ", ".join(f"{len(part.rows)} for {role}" for role, part in reversed(parts.items()))
-        raise UserError(
-            f"The domain {domain!r} has too few distinct images: {sizes}. "
-            f"Each needs at least {LEAST_IMAGES}."
-        )
     return parts
 
 

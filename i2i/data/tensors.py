@@ -1,4 +1,4 @@
-"""Between pixels (uint8; batch, height, width, colour) and what networks take ([-1, 1]; NCHW)."""
+"""Between pixels (levels; batch, height, width, colour) and what networks take ([-1, 1]; NCHW)."""
 
 import numpy as np
 import torch
@@ -16,5 +16,9 @@ def from_pixels(pixels: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     return pixels.permute(0, 3, 1, 2).to(dtype) / 127.5 - 1
 
 
+def to_levels(images: Tensor) -> Tensor:
+    return ((images + 1) * 127.5).clamp(0, 255).permute(0, 2, 3, 1)
+
+
 def to_pixels(images: Tensor) -> Tensor:
-    return ((images + 1) * 127.5).round().clamp(0, 255).to(torch.uint8).permute(0, 2, 3, 1)
+    return to_levels(images).round().to(torch.uint8)

@@ -1,12 +1,14 @@
 """A model folder describes itself in model.json. Nothing here needs torch."""
 
 import hashlib
+import re
 from importlib.metadata import version
 from typing import Any
 
 from pydantic import Field
 
-from i2i.config import EvaluationSettings, Value
+from i2i.config import EvaluationSettings, Fit, Value
+from i2i.data.tones import Look, Tones
 from i2i.errors import UserError
 from i2i.metrics.scores import Measurement
 from i2i.storage import Location, Stored
@@ -14,13 +16,21 @@ from i2i.storage import Location, Stored
 CARD = "model.json"
 WEIGHTS = "model.safetensors"
 CRITIC = "critic.safetensors"
+IMPORTING = "`i2i import` converts a checkpoint of SANTA, SRIT or StarGAN v2."
+LENGTH_BYTES = 8
 
 
 class ModelCard(Stored):
     method: str
     size: int
-    """The side of the square at which the network was shown whole images."""
+    """The side of the squares that the network was trained on."""
+    fit: Fit = "square"
+    """How those came from the images."""
     domains: list[str]
+    tones: list[Tones] = Field(default_factory=list)
+    """Of each domain. Without them, all are 8-bit colour."""
+    started_from: str | None = None
+    """The SHA-256 of the weights that were fine-tuned."""
     settings: dict[str, Any]
     checksums: dict[str, str] = Field(default_factory=dict)
     """SHA-256 of each weights file."""
@@ -34,14 +44,26 @@ class ModelCard(Stored):
     validation: Measurement | None = None
     test: Measurement | None = None
 
+    @property
+    def domain_tones(self) -> list[Tones]:
+        return self.tones or [Tones()] * len(self.domains)
+
+    @property
+    def look(self) -> Look:
+        return Look.of(self.fit, self.domain_tones)
+
 
 def read_card(model: Location) -> ModelCard:
     if (model / CARD).exists():
         return ModelCard.read(model / CARD)
     if not model.exists():
         raise UserError(f"{model} does not exist.")
-    holders = [] if model.is_file() else [model, model / "best"]
-    near = [f / name for f in holders for name in f.children() if (f / name / CARD).exists()]
+    if model.is_file():
+        raise UserError(
+            f"{model} is a file, and a model of i2i is a folder with {CARD}. "
+            + ("Give its folder." if (model.parent / CARD).exists() else IMPORTING)
+        )
+    near = [model / name for name in model.children() if (model / name / CARD).exists()]
     remedy = (
         f"Did you mean {' or '.join(map(str, near))}?"
         if near
@@ -53,8 +75,20 @@ def read_card(model: Location) -> ModelCard:
 def read_verified(model: Location, card: ModelCard, name: str) -> bytes:
     data = (model / name).read()
     if hashlib.sha256(data).hexdigest() != card.checksums.get(name):
-        raise UserError(f"{model / name} does not match its checksum in {CARD}. Copy it again.")
+        fault = "is cut short" if _is_cut_short(data) else "is damaged, or another model's"
+        raise UserError(
+            f"{model / name} {fault}: its checksum is not that in {CARD}. Copy it again."
+        )
     return data
+
+
+def _is_cut_short(data: bytes) -> bool:
+    """A safetensors file is the length of a JSON header, the header, and the tensors it lists."""
+    start = LENGTH_BYTES + int.from_bytes(data[:LENGTH_BYTES], "little")
+    if data[LENGTH_BYTES : LENGTH_BYTES + 1] not in (b"{", b""):
+        return False
+    ends = re.findall(rb'"data_offsets":\[\d+,(\d+)\]', data[:start])
+    return len(data) < start + max(map(int, ends), default=0)
 
 
 def copy_model(source: Location, target: Location) -> ModelCard:

@@ -2,7 +2,7 @@
 
 from i2i.errors import UserError
 from i2i.inference.card import CARD, WEIGHTS, ModelCard
-from i2i.inference.model import build_translator, snapshot, write_model
+from i2i.inference.files import build_translator, snapshot, write_model
 from i2i.methods import METHODS
 from i2i.methods.base import Imported
 from i2i.nn.checkpoint import read_checkpoint

@@ -1,96 +1,83 @@
-"""A model folder as a working translator."""
+"""A model folder as a working translator of pictures."""
 
-import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import torch
-from PIL import Image
-from safetensors.torch import load, save_file
-from torch import Tensor, nn
+from torch import Tensor
 
-from i2i.data.tensors import from_pixels, to_pixels
+from i2i.data.images import UnreadableImage, check_pixels
+from i2i.data.tensors import from_pixels, to_levels
+from i2i.data.tones import Tones, Window
+from i2i.data.views import from_levels, levels, resized, with_channels
 from i2i.errors import UserError
-from i2i.inference.card import CARD, CRITIC, WEIGHTS, ModelCard, read_card, read_verified
-from i2i.methods import METHODS
-from i2i.methods.base import Guide, Tensors, Translator, outline
-from i2i.methods.settings import MethodSettings
+from i2i.inference.card import ModelCard
+from i2i.inference.files import load_translator
+from i2i.inference.tiles import Box, in_tiles
+from i2i.methods.base import Guide, Translator
+from i2i.nn.conv import set_precision
 from i2i.storage import Location
-from i2i.training.device import Execution
-from i2i.training.memory import inference_batch
+from i2i.training.device import Execution, without_tf32
+from i2i.training.memory import inference_batch, untiled_pixels
 from i2i.training.tuned import tune
 
 LEAST_INNER_SIDE = 4  # Reflection and instance norm need a few pixels at the narrowest layer.
 
 
-def snapshot(tensors: Mapping[str, Tensor]) -> Tensors:
-    """A copy on the host, which training cannot change, and which is stored with no torch work.
+@dataclass(frozen=True)
+class Style:
+    """Where pictures are to go."""
 
-    Such work on a second thread would start a second OpenMP team, and halve a CPU's step rate.
-    """
-    layout = torch.contiguous_format
-    return {k: v.detach().to("cpu", memory_format=layout, copy=True) for k, v in tensors.items()}
+    code: Tensor
+    target: int
+    tones: Tones
 
-
-def write_tensors(file: Location, tensors: Tensors) -> str:
-    """Stores a snapshot, and returns the file's SHA-256."""
-    with file.filling() as path:
-        path.touch()
-        usual_mode = path.stat().st_mode  # safetensors makes a file that only its owner can read.
-        # Through a file, because safetensors holds the interpreter's lock while it makes bytes.
-        save_file(tensors, path)
-        path.chmod(usual_mode)
-        with path.open("rb") as written:
-            return hashlib.file_digest(written, "sha256").hexdigest()
+    def blend(self, other: "Style", share: float = 0.5) -> "Style":
+        """`share` of the way from this style to the other."""
+        ours, theirs = self.tones.window, other.tones.window
+        window = theirs or ours
+        if ours and theirs:
+            low, high = (a + share * (b - a) for a, b in zip(ours, theirs, strict=True))
+            window = low, high
+        tones = Tones(channels=max(self.tones.channels, other.tones.channels), window=window)
+        return replace(other, code=self.code.lerp(other.code, share), tones=tones)
 
 
-def write_model(model: Location, card: ModelCard, weights: Mapping[str, Tensors]) -> ModelCard:
-    checksums = {name: write_tensors(model / name, tensors) for name, tensors in weights.items()}
-    card = card.model_copy(update={"checksums": checksums})
-    card.write(model / CARD)
-    return card
+def mirrored(length: int, multiple: int) -> Tensor:
+    """Indices that bring a side to a length which the network takes, by mirroring its end."""
+    steps = torch.sym_max((length + multiple - 1) // multiple, LEAST_INNER_SIDE)
+    turn = torch.arange(steps * multiple) % torch.full((), 2 * length)
+    return torch.minimum(turn, 2 * length - 1 - turn)
 
 
-def settings_of(card: ModelCard) -> MethodSettings:
-    if card.method not in METHODS:
-        raise UserError(f"This i2i does not know the method {card.method!r}. Upgrade it.")
-    return METHODS[card.method].model_validate(card.settings)
-
-
-def outline_of(card: ModelCard) -> Translator:
-    return outline(settings_of(card), card.size, len(card.domains))
-
-
-def load_critic(model: Location, device: torch.device) -> nn.Module | None:
-    """None for an imported model, and for a critic whose outputs are not probabilities."""
-    settings = settings_of(card := read_card(model))
-    with torch.device("meta"):
-        critic = settings.implementation().judging_critic(settings, card.size, len(card.domains))
-    if critic is None or CRITIC not in card.checksums:
-        return None
-    critic.load_state_dict(load(read_verified(model, card, CRITIC)), assign=True)
-    return critic.to(device, torch.float32)
-
-
-def build_translator(card: ModelCard, weights: Mapping[str, Tensor]) -> Translator:
-    translator = outline_of(card)
-    translator.load_state_dict({name: w.float() for name, w in weights.items()}, assign=True)
-    return translator
+def at_any_size(translator: Translator, images: Tensor, code: Tensor) -> Tensor:
+    height, width = images.shape[2:]
+    rows, columns = (
+        mirrored(n, translator.side_multiple).to(images.device) for n in (height, width)
+    )
+    # Cut as pixels, which keeps the channels last.
+    padded = images.permute(0, 2, 3, 1).index_select(1, rows).index_select(2, columns)
+    outputs = translator.decode(translator.encode(padded.permute(0, 3, 1, 2)), code)
+    return outputs[:, :, :height, :width]
 
 
 @dataclass(frozen=True)
 class Model:
     card: ModelCard
     translator: Translator
-    device: torch.device
+    execution: Execution
 
     @classmethod
     def load(cls, location: Location, execution: Execution) -> Self:
-        card = read_card(location)
-        translator = build_translator(card, load(read_verified(location, card, WEIGHTS)))
-        return cls(card, tune(translator, execution), execution.device)
+        card, translator = load_translator(location)
+        return cls(card, tune(translator, execution), execution)
+
+    @property
+    def device(self) -> torch.device:
+        return self.execution.device
 
     @property
     def batch_size(self) -> int:
@@ -100,11 +87,11 @@ class Model:
         self,
         to: str | None = None,
         theta: float | None = None,
-        reference: Image.Image | None = None,
+        reference: np.ndarray | None = None,
         seed: int = 0,
-    ) -> Tensor:
-        """One destination and one style, for any number of images."""
-        name, translator = self.card.method.upper(), self.translator
+    ) -> Style:
+        """One destination and one style, for any number of pictures."""
+        name, translator, tones = self.card.method.upper(), self.translator, self.card.domain_tones
         targets = {self.card.domains[target]: target for _, target in sorted(translator.pairs)}
         if to is None and len(targets) == 1:
             (to,) = targets
@@ -113,29 +100,118 @@ class Model:
             raise UserError(f"Say where to translate with --to. This model goes to: {choices}.")
         if theta is not None and translator.style_modes:
             raise UserError(f"A {name} model has styles, not a path: leave out --theta.")
+        if theta is not None and not 0 <= theta <= 1:
+            raise UserError(f"--theta must be from 0 to 1, not {theta}.")
+        if reference is not None and "reference" not in translator.style_modes:
+            raise UserError(f"A {name} model has no styles: leave out --reference.")
+        target = targets[to]
         if reference is None:
             latents = np.random.RandomState(seed).standard_normal((1, translator.latent_size))
-            latent = torch.from_numpy(latents).to(self.device, torch.float32)
-            return translator.style(Guide(targets[to], 1.0 if theta is None else theta, latent))
-        if "reference" not in translator.style_modes:
-            raise UserError(f"A {name} model has no styles: leave out --reference.")
-        references = self._tensor(translator.view.pixels(reference)[None])
-        return translator.style(Guide(targets[to], references=references))
+            guide = Guide(target, latents=torch.from_numpy(latents).to(self.device, torch.float32))
+        else:
+            shown = translator.view.pixels(reference, tones[target].window)
+            guide = Guide(target, references=self._tensor(shown[None]))
+        set_precision(translator, torch.float32)  # So that a style is the same on any hardware.
+        style = Style(translator.style(guide), target, tones[target])
+        if theta is None or theta == 1:
+            return style
+        start = Style(translator.style(replace(guide, theta=0)), 0, tones[0])
+        return start.blend(style, theta)
+
+    def source_window(self, source: str | None, style: Style) -> Window | None:
+        """For 16-bit inputs. It takes a `source` only where the possible ones' windows differ."""
+        domains, tones = self.card.domains, self.card.domain_tones
+        if source is None:
+            possible = {
+                domains[s]: s for s, target in self.translator.pairs if target == style.target
+            }
+        else:
+            possible = {domains[s]: s for s, _ in self.translator.pairs}
+        windows = {tones[s].window for name, s in possible.items() if source in (None, name)}
+        if len(windows) != 1:
+            raise UserError(
+                f"Say which domain the images are from with --from: {', '.join(possible)}. "
+                "Each has its own range of 16-bit values."
+            )
+        return windows.pop()
+
+    def prepare(self, picture: np.ndarray, window: Window | None, native: bool) -> np.ndarray:
+        """The picture at the scale that the network was trained at."""
+        if window and picture.dtype == np.uint16:
+            sample = picture[:: len(picture) // 100 + 1].ravel()
+            if np.mean(sample > window[1]) > 0.5 or np.mean(sample < window[0]) > 0.99:
+                raise UnreadableImage(
+                    f"its values ({picture.min()} to {picture.max()}) lie mostly outside the "
+                    f"{window[0]:g} to {window[1]:g} that the model was trained on"
+                )
+        view, shape = self.translator.view, (picture.shape[0], picture.shape[1])
+        check_pixels(*(shape := shape if native else view.scaled(*shape)))
+        return resized(picture, shape, view.filter)
+
+    @staticmethod
+    def restore(output: np.ndarray, shape: tuple[int, int], style: Style) -> np.ndarray:
+        """Undoes `prepare`. The filter overshoots, and 12-bit values must stay 12-bit."""
+        if output.shape[:2] == shape:
+            return output
+        output = resized(output, shape, "bicubic")
+        if output.dtype == np.uint16 and style.tones.window:
+            low, high = map(round, style.tones.window)
+            output.clip(low, high, out=output)
+        return output
 
     @torch.no_grad()
-    def translate(self, pixels: np.ndarray, style: Tensor) -> np.ndarray:
-        """Pixels of any one size, which the network sees as they are."""
-        _, height, width, _ = pixels.shape
+    def translate(
+        self, pictures: np.ndarray, style: Style, window: Window | None = None
+    ) -> np.ndarray:
+        """A batch, which the network sees at the size given. The outputs have its depth.
+
+        But where an 8-bit domain goes to a 16-bit one, they have 16 bits.
+        """
+        count, height, width, _ = pictures.shape
+        translator, dtype = self.translator, pictures.dtype
+        if dtype == np.uint8 and style.tones.window and not all(t.window for t in self.card.tones):
+            dtype = np.dtype(np.uint16)
+        outputs = np.empty((count, height, width, style.tones.channels), dtype)
+
+        def shown(pixels: np.ndarray) -> Tensor:
+            return self._tensor(levels(pixels, translator.view.look.channels, window))
+
+        def finished(images: Tensor) -> np.ndarray:
+            result = with_channels(to_levels(images).cpu().numpy(), style.tones.channels)
+            return from_levels(result, dtype, style.tones.window)
+
+        # bfloat16 holds 8 bits, and a GPU's TF32 11.
+        deep = translator.view.look.deep or dtype == np.uint16
+        set_precision(translator, torch.float32 if deep else self.execution.precision)
+        at_once = min(untiled_pixels(self.device) // (height * width), self.batch_size)
+        with without_tf32() if deep else nullcontext():
+            for first in range(0, count, at_once or 1):
+                if at_once:
+                    images = shown(pictures[(part := slice(first, first + at_once))])
+                    outputs[part] = finished(at_any_size(translator, images, style.code))
+                else:
+                    self._tiled(pictures[first], outputs[first], style, shown, finished)
+        return outputs
+
+    def _tiled(
+        self,
+        picture: np.ndarray,
+        output: np.ndarray,
+        style: Style,
+        shown: Callable[[np.ndarray], Tensor],
+        finished: Callable[[Tensor], np.ndarray],
+    ) -> None:
         multiple = self.translator.side_multiple
-        below, right = (
-            max(-side % multiple, LEAST_INNER_SIDE * multiple - side) for side in (height, width)
-        )
-        padded = np.pad(pixels, ((0, 0), (0, below), (0, right), (0, 0)), mode="symmetric")
-        outputs = [
-            to_pixels(self.translator.decode(self.translator.encode(images), style))
-            for images in self._tensor(padded).split(self.batch_size)
-        ]
-        return torch.cat(outputs)[:, :height, :width].cpu().numpy()
+        rows, columns = (mirrored(side, multiple).numpy() for side in picture.shape[:2])
+
+        def read(box: Box) -> Tensor:
+            return shown(picture[np.ix_(rows[box[0]], columns[box[1]])][None])
+
+        def write(box: Box, images: Tensor) -> None:
+            height, width, _ = output[box].shape
+            output[box] = finished(images)[0, :height, :width]
+
+        in_tiles(self.translator.sections(style.code), (len(rows), len(columns)), read, write)
 
     def _tensor(self, pixels: np.ndarray) -> Tensor:
-        return from_pixels(torch.tensor(pixels, device=self.device))
+        return from_pixels(torch.from_numpy(np.array(pixels, order="C")).to(self.device))

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from i2i.data.feed import Picks
-from i2i.data.images import View
 from i2i.data.sampling import Draw
+from i2i.data.tones import USUAL, Look
+from i2i.data.views import View
 from i2i.methods.settings import MethodSettings
 
 if TYPE_CHECKING:
@@ -32,6 +33,12 @@ class Guide:
     references: Tensor | None = None
 
 
+class Section(NamedTuple):
+    run: Callable[[Tensor], Tensor]
+    reach: int
+    """How far an output depends on its input's neighbours. A multiple of any stride within."""
+
+
 class Translator(nn.Module, ABC):
     """The networks that are averaged and published. Each child has an optimiser of its own."""
 
@@ -42,7 +49,7 @@ class Translator(nn.Module, ABC):
     style_modes: ClassVar[tuple[StyleMode, ...]] = ()
 
     @abstractmethod
-    def __init__(self, settings: Any, size: int, domains: int) -> None:
+    def __init__(self, settings: Any, size: int, domains: int, look: Look = USUAL) -> None:
         super().__init__()
 
     @abstractmethod
@@ -55,6 +62,10 @@ class Translator(nn.Module, ABC):
 
     @abstractmethod
     def decode(self, content: Tensor, style: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def sections(self, style: Tensor) -> list[Section]:
+        """`encode` and `decode` as a chain, for tiles. It is cut where the maps are small."""
 
     def forward(self, images: Tensor, guide: Guide) -> Tensor:
         return self.decode(self.encode(images), self.style(guide))
@@ -111,7 +122,7 @@ class Method(ABC):
     """It has a `lazy_step`, which follows one `step` in `regularise_every`."""
 
     @abstractmethod
-    def __init__(self, settings: Any, size: int, domains: int) -> None: ...
+    def __init__(self, settings: Any, size: int, domains: int, look: Look = USUAL) -> None: ...
 
     def networks(self) -> dict[str, nn.Module]:
         """Those that are trained."""
@@ -124,6 +135,13 @@ class Method(ABC):
 
     def critics(self) -> dict[str, nn.Module]:
         return {name: network for name, network in self.networks().items() if "critic" in name}
+
+    def adapted(self, weights: Tensors, domains: Sequence[int]) -> Tensors:
+        """Another model's weights, by `<network>.<name>`, for training to start from.
+
+        Each of this model's domains takes over that model's domain with the number given.
+        """
+        return weights
 
     @abstractmethod
     def schedule(self, step: int) -> dict[str, float]:
@@ -146,7 +164,9 @@ class Method(ABC):
         """The regulariser, in an update of its own. It is a second graph, under the same rules."""
 
     @staticmethod
-    def judging_critic(settings: Any, size: int, domains: int) -> nn.Module | None:
+    def judging_critic(
+        settings: Any, size: int, domains: int, look: Look = USUAL
+    ) -> nn.Module | None:
         """The critic, if it gives one logit for an image and a domain."""
         return None
 
@@ -156,10 +176,10 @@ class Method(ABC):
         """Converts a checkpoint of the authors' program; None if it is not this method's."""
 
 
-def outline(settings: MethodSettings, size: int, domains: int) -> Translator:
+def outline(settings: MethodSettings, size: int, domains: int, look: Look = USUAL) -> Translator:
     """A translator with no weights yet. Random ones would take longer than loading does."""
     with torch.device("meta"):
-        return settings.implementation().translator_class(settings, size, domains)
+        return settings.implementation().translator_class(settings, size, domains, look)
 
 
 def shared(function: Callable[[Tensors], Result]) -> Callable[[Tensors], Result]:

@@ -3,8 +3,6 @@
 It knows textures and parts from the first step, which a critic on pixels has yet to learn.
 """
 
-import os
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -17,8 +15,8 @@ from i2i.nn.norm import widen
 from i2i.nn.pretrained import resnet18
 
 STAGE_CHANNELS = (64, 128, 256, 512)
-HEAD_CHANNELS = int(os.environ.get("HEAD", 128))
-LEAST_SIDE = int(os.environ.get("SIDE", 64))  # The last stage is 32 times smaller.
+HEAD_CHANNELS = 64
+SMALL_SIDE = 128  # Below it images are doubled, since the last stage is 32 times smaller.
 SMOOTHING = 0.1
 RMS_GUARD = 1e-6
 Maps = list[Tensor]
@@ -45,8 +43,8 @@ class FeatureCritic:
         """No update changes the backbone, so one look serves the critic and the generator."""
         if self.augmented:
             images = augment(images, draws)
-        if images.shape[2] < LEAST_SIDE:
-            images = F.interpolate(images, (LEAST_SIDE, LEAST_SIDE), mode="bilinear")
+        if images.shape[2] < SMALL_SIDE:
+            images = F.interpolate(images, scale_factor=2, mode="bilinear")
         maps = map(widen, self.backbone(images))
         return [x * (x.square().mean(dim=1, keepdim=True) + RMS_GUARD).rsqrt() for x in maps]
 

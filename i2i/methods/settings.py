@@ -27,6 +27,10 @@ class Stage:
 
 class MethodSettings(Section):
     tie_break: ClassVar[Literal["structure", "diversity"]]
+    architecture: ClassVar[tuple[str, ...]]
+    """The settings that the weights' shapes depend on."""
+    any_size: ClassVar[bool] = False
+    """The same weights take every size."""
     unsearchable: ClassVar[tuple[str, ...]] = ("search",)
 
     steps: PositiveInt = 100_000

@@ -89,7 +89,7 @@ class Evaluator:
         return Protocol(
             name=self.settings.protocol,
             networks=sticks.weights.used(sticks.weights.names(testing=role == "test")),
-            resize=sticks.features.resize_rule(sticks.view.size),
+            resize=sticks.features.resize_rule(sticks.view),
             real_split=real,
             real_images={
                 names[t]: len(sticks.real(real, names[t]).features) for _, t in translator.pairs

@@ -1,4 +1,4 @@
-"""Pretrained networks, from pixels (uint8; batch, height, width, colour) to features."""
+"""Pretrained networks, from pixels (levels; batch, height, width, colour) to features."""
 
 import io
 from abc import ABC, abstractmethod
@@ -14,7 +14,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from torchvision.models.inception import BasicConv2d, Inception3
 from torchvision.transforms.functional import normalize
 
-from i2i.data.images import Filter
+from i2i.data.views import Filter, View
 from i2i.errors import UserError
 from i2i.methods.authors import Rules, rename
 from i2i.methods.base import Tensors
@@ -65,8 +65,13 @@ class FeatureNetwork(ABC):
     def __call__(self, pixels: Tensor) -> Tensor:
         """A row of features for each image."""
 
-    def resize_rule(self, size: int) -> str:
-        return f"{self.filter} to {size}, then {self.resize}"
+    def resize_rule(self, view: View) -> str:
+        first = {
+            "square": f"{view.filter} to {view.size}",
+            "short_side": f"{view.filter} to a short side of {view.size}, cut to its middle",
+            "native": f"not at all, cut to the middle {view.size}",
+        }
+        return f"{first[view.look.fit]}, then {self.resize}"
 
 
 class Inception(FeatureNetwork):
@@ -106,7 +111,7 @@ class TensorFlowInception(FeatureNetwork):
         self.classifier, network.fc.bias = network.fc, None  # Its score leaves the bias out.
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        return self.network(pixels.to(self.device).permute(0, 3, 1, 2))[0]
+        return self.network(_in_colour(pixels.to(self.device)).round().byte())[0]
 
 
 class Dino(FeatureNetwork):
@@ -157,11 +162,15 @@ PROTOCOLS: dict[str, type[FeatureNetwork]] = {
 
 def resize(pixels: Tensor, width: int, height: int, mode: Filter) -> Tensor:
     """Pillow's, on the device: across, then down, and rounded after each. NCHW, from 0 to 1."""
-    images = pixels.permute(0, 3, 1, 2).float()
+    images = _in_colour(pixels)
     for size in ((images.shape[2], width), (height, width)):
         images = F.interpolate(images, size, mode=mode, antialias=True)
         images.add_(0.5).floor_().clamp_(0, 255)
     return images / 255
+
+
+def _in_colour(pixels: Tensor) -> Tensor:
+    return pixels.expand(-1, -1, -1, 3).permute(0, 3, 1, 2).float()
 
 
 def _prepare(pixels: Tensor, side: int) -> Tensor:

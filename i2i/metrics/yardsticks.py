@@ -11,9 +11,10 @@ from torch import Tensor
 from i2i.config import EvaluationSettings
 from i2i.data.ahead import in_batches
 from i2i.data.cache import Images, Selection
-from i2i.data.images import View
 from i2i.data.splits import Role, Splits
 from i2i.data.tensors import upload
+from i2i.data.tones import USUAL, Look
+from i2i.data.views import View
 from i2i.metrics.distances import RealFeatures
 from i2i.metrics.features import DINO_GRID, PROTOCOLS, Dino, FeatureNetwork
 from i2i.metrics.lpips import Lpips
@@ -31,10 +32,11 @@ class Yardsticks:
         settings: EvaluationSettings,
         store: Location,
         device: torch.device,
+        look: Look = USUAL,
     ) -> None:
         """Real images' features are kept in `store`, which belongs to the data set."""
         self.splits, self.settings, self.store, self.device = splits, settings, store, device
-        self.view = View(size, PROTOCOLS[settings.protocol].filter)
+        self.view = View(size, PROTOCOLS[settings.protocol].filter, look)
         self.batch = inference_batch(device, size)
         self.weights = ScoringWeights(settings)
         self.images = functools.cache(self._images)

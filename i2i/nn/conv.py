@@ -77,6 +77,15 @@ def set_precision(network: nn.Module, dtype: torch.dtype) -> None:
             layer.precision = dtype
 
 
+def with_channels_of(wanted: Tensor, weight: Tensor) -> Tensor:
+    """A first or last layer's weight, from colour to grey or back, so that grey stays as it was."""
+    if weight.shape == wanted.shape:
+        return weight
+    if len(weight) != len(wanted):
+        return weight.mean(dim=0, keepdim=True).expand_as(wanted)
+    return weight.sum(dim=1, keepdim=True).expand_as(wanted) / wanted.shape[1]
+
+
 def _sum_of_shifts(kernel: Tensor) -> Tensor:
     wide = F.pad(kernel, [0, 1]) + F.pad(kernel, [1, 0])
     return F.pad(wide, [0, 0, 0, 1]) + F.pad(wide, [0, 0, 1, 0])

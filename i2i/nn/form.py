@@ -4,8 +4,8 @@ Eager torch is quickest with few, large operators, and the compiler with plain a
 can fuse. The tests hold both forms to the reference figures.
 """
 
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_exporting
 
 
 def fusing() -> bool:
-    return is_compiling()
+    return is_compiling() and not is_exporting()

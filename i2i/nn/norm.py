@@ -1,12 +1,20 @@
 """Instance normalisation. It cancels a bias just before it, so those convolutions have none."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 
 from i2i.nn.form import fusing
 
 EPSILON = 1e-5
+SHARED_STATISTICS: ContextVar[Callable[[Tensor], tuple[Tensor, Tensor]] | None] = ContextVar(
+    "statistics", default=None
+)
+"""While a tile passes, it gives each norm in turn the whole image's mean and variance."""
 
 
 def widen(x: Tensor) -> Tensor:
@@ -51,6 +59,10 @@ def _normalise(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
         variance, mean = torch.var_mean(wide, dim=(2, 3), correction=0, keepdim=True)
         standard = (wide - mean) * torch.rsqrt(variance + EPSILON)
         return torch.addcmul(shift[..., None, None], standard, scale[..., None, None]).to(x.dtype)
+    if is_exporting():  # ONNX has this as one operator, for any batch.
+        return F.instance_norm(x, eps=EPSILON) * scale[..., None, None] + shift[..., None, None]
+    if statistics := SHARED_STATISTICS.get():
+        return F.batch_norm(x, *statistics(x), scale.flatten(), shift.flatten(), eps=EPSILON)
     # Batch norm of a single image is instance norm. Of torch's norms it alone is quick both ways
     # on channels-last bfloat16, and stays accurate over millions of pixels.
     if len(x) == 1:

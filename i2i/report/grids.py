@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
-from torch import Tensor
 
 from i2i.data.cache import Images
-from i2i.data.images import encode_png
-from i2i.inference.model import Model
+from i2i.data.images import as_image, encode_png
+from i2i.inference.model import Model, Style
 
 THETAS = (0.0, 0.25, 0.5, 0.75, 1.0)
 STYLES = 4
@@ -43,8 +42,8 @@ def sample_grids(model: Model, held_out: Callable[[int], Images]) -> dict[str, b
         if "reference" in translator.style_modes:
             guided.append([Cell(names[source], inputs[0])])
             for reference in held_out(target)[:2]:
-                style = model.style(to, reference=Image.fromarray(reference))
-                output = model.translate(inputs[:1], style)[0]
+                style = model.style(to, reference=reference)
+                output = _translated(model, inputs[:1], style)[0]
                 guided[-1] += [Cell(f"reference: {to}", reference), Cell("in that style", output)]
     return _files({"samples.png": samples, "samples-reference.png": guided})
 
@@ -63,12 +62,12 @@ def paper_grids(model: Model, held_out: Callable[[int], Images]) -> dict[str, by
             strips += _in_styles(model, names[source], inputs, path)
             continue
         references = held_out(target)[:REFERENCES]
-        styles = [model.style(to, reference=Image.fromarray(each)) for each in references]
+        styles = [model.style(to, reference=each) for each in references]
         heads = [Cell(f"reference: {to}", reference) for reference in references]
         guided.append([Cell("", np.full_like(references[0], 255)), *heads])
         numbered = {f"style {number}": style for number, style in enumerate(styles, start=1)}
         guided += _in_styles(model, names[source], inputs, numbered)
-        blends = {f"{share:.0%}": styles[0].lerp(styles[1], float(share)) for share in shares}
+        blends = {f"{share:.0%}": styles[0].blend(styles[1], float(share)) for share in shares}
         ((first, *between),) = _in_styles(model, names[source], inputs[:1], blends)
         traversals.append([first, heads[0], *between, heads[1]])
     return _files(
@@ -82,15 +81,20 @@ def _some_pairs(model: Model) -> list[tuple[int, int]]:
 
 
 def _in_styles(
-    model: Model, domain: str, inputs: np.ndarray, styles: Mapping[str, Tensor]
+    model: Model, domain: str, inputs: np.ndarray, styles: Mapping[str, Style]
 ) -> list[list[Cell]]:
     """A row for each input."""
-    columns = [(domain, inputs), *((k, model.translate(inputs, v)) for k, v in styles.items())]
+    columns = [(domain, inputs), *((k, _translated(model, inputs, v)) for k, v in styles.items())]
     return [[Cell(k, column[row]) for k, column in columns] for row in range(len(inputs))]
 
 
+def _translated(model: Model, inputs: np.ndarray, style: Style) -> np.ndarray:
+    """Levels in and out, so that 16-bit domains are shown in their windows."""
+    return model.translate(inputs.astype(np.float32), style)
+
+
 def _files(grids: Mapping[str, list[list[Cell]]]) -> dict[str, bytes]:
-    return {name: encode_png(_draw(rows)) for name, rows in grids.items() if rows}
+    return {name: encode_png(np.asarray(_draw(rows))) for name, rows in grids.items() if rows}
 
 
 def _draw(rows: list[list[Cell]]) -> Image.Image:
@@ -102,7 +106,9 @@ def _draw(rows: list[list[Cell]]) -> Image.Image:
     for y, row in enumerate(rows):
         for x, cell in enumerate(row):
             left, top = GAP + x * across, y * down
-            picture = Image.fromarray(cell.pixels).resize((side, side), Image.Resampling.NEAREST)
+            picture = as_image(np.rint(cell.pixels).astype(np.uint8)).resize(
+                (side, side), Image.Resampling.NEAREST
+            )
             sheet.paste(picture, (left, top + CAPTION))
             canvas.text((left, top + GAP), cell.caption[: side // 7], fill="black", font_size=12)
     return sheet

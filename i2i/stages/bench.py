@@ -118,7 +118,7 @@ class Bench:
     def _model(self, name: str, method: MethodSettings, how: Execution) -> Model:
         card = ModelCard(method=name, size=self.settings.size, domains=DOMAINS, settings={})
         translator = method.implementation().translator_class(method, card.size, len(DOMAINS))
-        return Model(card, tune(translator, how), how.device)
+        return Model(card, tune(translator, how), how)
 
     def _ingest(self, folder: Path) -> Dataset:
         root = Location.of(self.scratch / uuid.uuid4().hex)

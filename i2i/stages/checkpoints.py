@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from safetensors.torch import load
 
 from i2i.errors import UserError
-from i2i.inference.model import write_tensors
+from i2i.inference.files import write_tensors
 from i2i.methods.base import Tensors
 from i2i.stages.records import TrialFolder, TrialRecord
 

@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+
 from i2i.data import demo
 from i2i.data.images import encode_png
 from i2i.storage import Location
@@ -16,7 +18,7 @@ def draw_demo(root: Location) -> Location:
     def draw(image: tuple[str, str, int]) -> None:
         split, domain, index = image
         if (path := f"{split}/{domain}/{index:03d}.png") not in present:
-            (folder / path).write(encode_png(demo.paint(demo.scene(*image), domain)))
+            (folder / path).write(encode_png(np.asarray(demo.paint(demo.scene(*image), domain))))
 
     images = [
         (split, domain, index)

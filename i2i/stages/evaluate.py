@@ -28,11 +28,15 @@ def use_cores(compute: ComputeSettings) -> None:
 def make_evaluator(compute: ComputeSettings, task: Task, outputs: int = 0) -> Evaluator:
     """`outputs` is about how many images it will be asked to translate in one go."""
     use_cores(compute)
+    if task.look.deep:  # As `i2i translate` runs it.
+        compute = compute.model_copy(update={"precision": "float32"})
     return evaluator_for(task, Execution.for_inference(compute, outputs * task.size**2))
 
 
 def evaluator_for(task: Task, execution: Execution) -> Evaluator:
-    sticks = Yardsticks(task.splits, task.size, task.evaluation, task.features, execution.device)
+    sticks = Yardsticks(
+        task.splits, task.size, task.evaluation, task.features, execution.device, task.look
+    )
     return Evaluator(sticks, execution)
 
 

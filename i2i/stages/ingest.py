@@ -13,6 +13,7 @@ from i2i.data.packing import pack
 from i2i.data.shards import Dataset
 from i2i.data.sources import Seen, Source
 from i2i.errors import UserError
+from i2i.report.data import show_summaries
 from i2i.report.text import say, show_rejected
 from i2i.stages.capacity import live_nodes
 from i2i.stages.cluster import TASK_RETRIES, Cluster, beside_driver, gather
@@ -35,8 +36,7 @@ def ingest(found: Dataset | Source, cluster: Cluster) -> Dataset:
             dataset = _store(patient, found.listing, cluster)
         Seen(fingerprint=dataset.manifest.fingerprint).write(found.listing)
     counts = dataset.manifest.counts
-    for split, domains in counts.items():
-        say(f"{split}: " + ", ".join(f"{count:,} {domain}" for domain, count in domains.items()))
+    show_summaries(dataset.manifest)
     show_rejected(dataset.manifest.rejected)
     if empty := [domain for domain, count in counts["train"].items() if not count]:
         raise UserError(f"None of the training images of {empty[0]!r} can be read.")

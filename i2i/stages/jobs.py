@@ -1,15 +1,18 @@
 """Descriptions of work that travel from the driver to workers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from i2i.config import ComputeSettings, EvaluationSettings
+from i2i.config import ComputeSettings, EvaluationSettings, Fit
 from i2i.data.shards import Dataset
 from i2i.data.splits import LEAST_IMAGES, Splits
+from i2i.data.tones import Look, Tones
 from i2i.errors import UserError
 from i2i.methods.settings import MethodSettings
 from i2i.stages.budget import Allowance
 from i2i.stages.records import SweepFolder, TrialRecord
+from i2i.stages.start import Start
 from i2i.storage import Location
 
 
@@ -21,6 +24,16 @@ class Task:
     size: int
     evaluation: EvaluationSettings
     features: Location
+    fit: Fit = "square"
+    start: Start | None = None
+
+    @property
+    def tones(self) -> list[Tones]:
+        return [self.splits.tones[domain] for domain in self.splits.domains]
+
+    @property
+    def look(self) -> Look:
+        return Look.of(self.fit, self.tones)
 
     @classmethod
     def of(
@@ -30,6 +43,9 @@ class Task:
         size: int,
         evaluation: EvaluationSettings,
         root: Location,
+        fit: Fit = "square",
+        tones: Mapping[str, Tones] | None = None,
+        start: Start | None = None,
     ) -> "Task":
         manifest = dataset.manifest
         features = root / "datasets" / manifest.name / manifest.fingerprint / "features"
@@ -39,7 +55,8 @@ class Task:
                 f"evaluation.middle_domain: the data has no images of {middle!r}, "
                 f"only of {', '.join(counts)}."
             )
-        return cls(Splits(dataset, domains, evaluation), size, evaluation, features)
+        splits = Splits(dataset, domains, evaluation, tones)
+        return cls(splits, size, evaluation, features, fit, start)
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,21 @@ def pull(
         return _copy(now, out, method)
 
 
+def find_model(location: Location, method: str | None) -> Location:
+    """A sweep stands for its best model."""
+    if (sweep := SweepFolder(location)).identity.exists():
+        models = _sources(sweep, None)
+    else:
+        models = {read_card(location).method: location}
+    if method is None and len(models) == 1:
+        return models.popitem()[1]
+    if method not in models:
+        raise UserError(
+            f"{location} has a model of {' and of '.join(models)}. Name one with --method."
+        )
+    return models[method]
+
+
 def _copy(sources: dict[str, Location], out: Location, method: str | None) -> dict[str, ModelCard]:
     if method not in (None, "all", *sources):
         raise UserError(f"There is no {method} model to pull, only: {', '.join(sources)}.")

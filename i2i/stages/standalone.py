@@ -41,7 +41,8 @@ def evaluate_model(
                 cluster.capacity().check_reaches(place, settings.compute)
         dataset = ingest(found, cluster)
         check_domains(training_counts(dataset))
-        task = Task.of(dataset, card.domains, card.size, settings.evaluation, root)
+        tones = dict(zip(card.domains, card.domain_tones, strict=True))
+        task = Task.of(dataset, card.domains, card.size, settings.evaluation, root, card.fit, tones)
         if is_embedded():
             return assess_on_test(settings.compute, task, model)
         return cluster.on_worker(assess_on_test, settings.compute, task, model)

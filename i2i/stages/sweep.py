@@ -9,7 +9,8 @@ from typing import Any
 from i2i.config import LayoutSettings
 from i2i.data.shards import Dataset
 from i2i.data.sources import survey, training_counts
-from i2i.inference.card import ModelCard
+from i2i.data.summaries import check_enough, with_windows
+from i2i.inference.card import WEIGHTS, ModelCard
 from i2i.metrics.networks import fetch_weights
 from i2i.report.experiment_table import ExperimentTable
 from i2i.report.model_card import target_flag
@@ -35,6 +36,7 @@ from i2i.stages.plan import check_plan, find_sweep, show_plan, storage_root, sto
 from i2i.stages.publish import RESULTS, Publisher, result_rows
 from i2i.stages.records import SweepFolder, TrialRecord, best_so_far
 from i2i.stages.search import Search
+from i2i.stages.start import Start, starting
 from i2i.stages.tables import write_rows
 from i2i.storage import Location
 
@@ -54,6 +56,7 @@ class Outcome:
 
 def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
     root, started = storage_root(settings.storage), time.time()
+    settings, start = starting(settings)
     check_plan(settings)
     if settings.data is None:
         say("No --data was given, so this is the demo: drawn landscapes in three domains.")
@@ -76,7 +79,10 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
             capacity.check_reaches(root, settings.compute)
             if isinstance(found, Dataset):
                 capacity.check_reaches(found.location, settings.compute)
+            if start:
+                capacity.check_reaches(start.model, settings.compute)
         weights = fetch_weights(settings.evaluation)
+        weights |= {"start_from": start.card.checksums[WEIGHTS]} if start else {}
         for each in settings.pretrained():
             each.fetch()
         found = found or survey(str(demo.draw_demo(root)), LayoutSettings(), root)
@@ -85,12 +91,7 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
         settings = settings.for_data(counts)
         if not plan:
             show_plan(settings)
-        tasks = {
-            name: Task.of(
-                dataset, method.domains(list(counts)), settings.size, settings.evaluation, root
-            )
-            for name, method in settings.methods().items()
-        }
+        tasks = {name: _task(settings, name, dataset, root, start) for name in settings.methods()}
         sweep = find_sweep(root, settings, dataset.manifest, weights)
         say(f"Sweep: {sweep.location}")
         with lease(sweep.location):
@@ -115,6 +116,18 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
         "over_budget": search.over_budget,
         "errors": _errors(search, outcome),
     }
+
+
+def _task(
+    settings: Settings, method: str, dataset: Dataset, root: Location, start: Start | None
+) -> Task:
+    manifest = dataset.manifest
+    domains = settings.methods()[method].domains(list(manifest.counts["train"]))
+    check_enough(manifest, domains, settings.most_rejected)
+    tones = with_windows(manifest, settings.windows)
+    return Task.of(
+        dataset, domains, settings.size, settings.evaluation, root, settings.fit, tones, start
+    )
 
 
 def _search_and_publish(search: Search, tasks: dict[str, Task]) -> Outcome:

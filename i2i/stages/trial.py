@@ -8,7 +8,8 @@ from typing import Any
 
 from i2i.errors import Diverged
 from i2i.inference.card import CRITIC, WEIGHTS, ModelCard
-from i2i.inference.model import Model, snapshot, write_model
+from i2i.inference.files import snapshot, starting_weights, write_model
+from i2i.inference.model import Model
 from i2i.methods.base import Tensors
 from i2i.metrics.scores import Scores, choose
 from i2i.stages.checkpoints import Checkpoints, DamagedState, Write, read_state
@@ -49,6 +50,7 @@ class Trial:
             len(task.splits.domains),
             task.splits.training_images,
             Execution.choose(job.compute),
+            task.look,
         )
         self.on_gpu = self.trainer.execution.device.type == "cuda"
         self.devices = self.trainer.team.size * (job.compute.gpus_per_worker if self.on_gpu else 1)
@@ -62,7 +64,7 @@ class Trial:
         self.checkpoints = Checkpoints(self.folder, self.record)
 
     def _restore(self) -> None:
-        """From the last whole state: the trial's own, else its parent's, else none."""
+        """From the last whole state: the trial's own, else its parent's, else `start_from`."""
         job, record = self.job, self.record
         while step := max(record.states, default=0):
             try:
@@ -74,6 +76,9 @@ class Trial:
         if not step and (parent := job.parent):
             state = read_state(job.sweep.trial(parent.id), parent, parent.step)
             self.trainer.restore(state, parent.step)
+        elif not step and (start := job.task.start):
+            domains = start.domain_for(job.task.splits.domains)
+            self.trainer.start_from(starting_weights(start.model, start.card), domains)
         record.step = step
         record.validations = {at: scores for at, scores in record.validations.items() if at <= step}
         self._choose_best()
@@ -158,7 +163,10 @@ class Trial:
         card = ModelCard(
             method=job.method,
             size=job.task.size,
+            fit=job.task.fit,
             domains=job.task.splits.domains,
+            tones=job.task.tones,
+            started_from=job.task.start.card.checksums[WEIGHTS] if job.task.start else None,
             settings=job.settings.model_dump(mode="json", exclude={"search"}),
             data_name=manifest.name,
             data_fingerprint=manifest.fingerprint,
@@ -168,7 +176,7 @@ class Trial:
             evaluation=job.task.evaluation,
         )
         execution = self.evaluator.execution
-        model = Model(card, tune(copy.deepcopy(trainer.average), execution), execution.device)
+        model = Model(card, tune(copy.deepcopy(trainer.average), execution), execution)
         try:
             card.validation, grids = assess(self.evaluator, model, "validation")
         except Diverged as error:  # Not raised further: the other workers wait for the verdict.

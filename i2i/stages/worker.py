@@ -25,7 +25,8 @@ def prepare_scoring(compute: ComputeSettings, task: Task, method: MethodSettings
 def assess_on_test(
     compute: ComputeSettings, task: Task, model: Location
 ) -> tuple[Measurement, dict[str, bytes]]:
-    from i2i.inference.model import Model, load_critic, outline_of
+    from i2i.inference.files import load_critic, outline_of
+    from i2i.inference.model import Model
     from i2i.stages.evaluate import assess, make_evaluator
 
     translator, limits = outline_of(read_card(model)), task.evaluation

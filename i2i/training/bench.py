@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from i2i.data.cache import Images
-from i2i.data.images import View
+from i2i.data.views import View
 from i2i.methods.settings import MethodSettings
 from i2i.training.device import Execution
 from i2i.training.trainer import Trainer

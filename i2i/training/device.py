@@ -1,5 +1,7 @@
 """What `auto` means on this machine."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -69,6 +71,15 @@ def choose_device(name: str = "auto") -> torch.device:
     if name == "cuda":
         raise UserError("torch finds no GPU here. Check the driver, or use --compute.device cpu.")
     return torch.device("cpu")
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
 
 
 def _has_bfloat16(device: torch.device) -> bool:

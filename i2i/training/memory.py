@@ -8,6 +8,7 @@ import torch
 TRAINING_NUMBERS = 12_000
 INFERENCE_BYTES = 2048
 MOST_FOR_INFERENCE = 2**32
+CPU_INFERENCE_BYTES = 2**31
 CPU_INFERENCE_PIXELS = 4 * 256**2  # More would only push the feature maps out of the caches.
 MOST_IMAGES = {"cuda": 32, "cpu": 8}
 
@@ -22,6 +23,11 @@ def inference_bytes(device: torch.device) -> int:
 def inference_batch(device: torch.device, size: int) -> int:
     pixels = inference_bytes(device) // INFERENCE_BYTES or CPU_INFERENCE_PIXELS
     return min(max(pixels // size**2, 1), MOST_IMAGES[device.type])
+
+
+def untiled_pixels(device: torch.device) -> int:
+    """The most pixels that are translated in one pass."""
+    return (inference_bytes(device) or CPU_INFERENCE_BYTES) // INFERENCE_BYTES
 
 
 def cpu_training_samples(size: int, precision: torch.dtype) -> int:

@@ -11,13 +11,14 @@ from torch import Tensor
 
 from i2i.data.cache import Images
 from i2i.data.feed import Picks, Pool, batches
-from i2i.data.images import View
 from i2i.data.sampling import Draw
 from i2i.data.tensors import upload
+from i2i.data.tones import USUAL, Look
+from i2i.data.views import View
 from i2i.errors import UserError
 from i2i.methods.base import Tensors
 from i2i.methods.settings import MethodSettings
-from i2i.nn.conv import set_precision
+from i2i.nn.conv import set_precision, with_channels_of
 from i2i.training.compilation import compiled
 from i2i.training.device import Execution
 from i2i.training.graph import GraphedStep
@@ -36,6 +37,7 @@ class Trainer:
         domains: int,
         images: Callable[[View], Sequence[Images]],
         execution: Execution,
+        look: Look = USUAL,
     ) -> None:
         """`images` gives each domain's training images in the view that the method asks for."""
         self.settings = settings
@@ -50,7 +52,7 @@ class Trainer:
 
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
-            self.method = settings.implementation()(settings, size, domains)
+            self.method = settings.implementation()(settings, size, domains, look)
         networks = self.method.networks()
         for network in networks.values():
             network.to(execution.device, execution.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -167,6 +169,17 @@ class Trainer:
         for network, average in self.averages.items():
             state |= {f"{network}/average/{k}": v for k, v in average.views(average.flat).items()}
         return state
+
+    @torch.no_grad()
+    def start_from(self, weights: Tensors, domains: Sequence[int]) -> None:
+        """As `Method.adapted` takes them. A network that is not among them stays as it is."""
+        weights = self.method.adapted(weights, domains)
+        for network, optimiser in self.optimisers.items():
+            if any(name.startswith(f"{network}.") for name in weights):
+                for name, parameter in optimiser.parameters.items():
+                    parameter.copy_(with_channels_of(parameter, weights[f"{network}.{name}"]))
+        for network, average in self.averages.items():
+            average.flat.copy_(self.optimisers[network].flat)
 
     def restore(self, state: Tensors, step: int) -> None:
         for name, tensor in self.state().items():

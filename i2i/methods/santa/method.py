@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from i2i.data.feed import Picks
-from i2i.data.images import View
 from i2i.data.sampling import Draw
+from i2i.data.tones import USUAL, Look
 from i2i.methods.base import Adam, Method, Tensors, Updater, frozen, shared
 from i2i.methods.feature_critic import FeatureCritic, Maps
 from i2i.methods.santa.authors import from_authors
@@ -23,10 +23,12 @@ class Santa(Method):
     compiled = ("encode", "from_latent", "path_alone", "critic_terms", "gan_term")
     from_authors = staticmethod(from_authors)
 
-    def __init__(self, settings: SantaSettings, size: int, domains: int) -> None:
+    def __init__(
+        self, settings: SantaSettings, size: int, domains: int, look: Look = USUAL
+    ) -> None:
         self.settings = settings
-        self.translator = SantaTranslator(settings, size, domains)
-        self.critic = Critic(settings.width)
+        self.translator = SantaTranslator(settings, size, domains, look)
+        self.critic = Critic(settings.width, look.channels)
         if settings.lambda_features:
             self.feature_critic = FeatureCritic(1, settings.augment)
         self.vgg = vgg16() if settings.distance == "vgg" else None
@@ -136,10 +138,10 @@ class Santa(Method):
         settings, size = self.settings, self.translator.view.size
         step = min(draw.step, settings.steps - 1)  # Reading ahead goes past the end.
         zoom = settings.crop_zoom if step < self.constant_steps else 1
-        pool = draw.pool(View(round(size * zoom), "bicubic"))
+        pool = draw.pool(self.translator.view._replace(size=round(size * zoom)))
         sources = draw.in_epoch_order(pool.counts[0], settings.batch_size)
         targets = [int(stream.integers(pool.counts[1])) for stream in draw.streams]
-        return Picks(pool, [0] * len(sources) + [1] * len(targets), sources + targets)
+        return draw.picks(pool, [0] * len(sources) + [1] * len(targets), sources + targets)
 
     def batch(self, draw: Draw, picks: Picks, pixels: Tensor) -> Tensors:
         settings, size = self.settings, self.translator.view.size

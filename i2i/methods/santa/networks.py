@@ -1,11 +1,14 @@
 """One encoder, one decoder for every point θ of the path between two domains, and a PatchGAN."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from i2i.data.images import View
-from i2i.methods.base import Guide, Translator
+from i2i.data.tones import USUAL, Look
+from i2i.data.views import View
+from i2i.methods.base import Guide, Section, Translator
 from i2i.methods.santa.settings import SantaSettings
 from i2i.nn.conv import Conv
 from i2i.nn.norm import AdaIN, instance_norm, widen
@@ -37,32 +40,42 @@ class StyledBlock(nn.Module):
 
 
 class Generator(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, channels: int) -> None:
         super().__init__()
-        self.from_image = Conv(3, width, 7, 3, reflect=True, bias=False)
+        self.from_image = Conv(channels, width, 7, 3, reflect=True, bias=False)
         self.down = nn.ModuleList(Conv(n * width, 2 * n * width, 3, 1, bias=False) for n in (1, 2))
         self.blocks = nn.Sequential(*(Block(4 * width) for _ in range(4)))
         self.codes = nn.Parameter(torch.zeros(2, CODE_SIZE))
         self.styled_blocks = nn.ModuleList(StyledBlock(4 * width) for _ in range(5))
         self.up = nn.ModuleList(Conv(2 * n * width, n * width, 3, 1, bias=False) for n in (2, 1))
         self.up_norms = nn.ModuleList(AdaIN(n * width, CODE_SIZE) for n in (2, 1))
-        self.to_image = Conv(width, 3, 7, 3, reflect=True)
+        self.to_image = Conv(width, channels, 7, 3, reflect=True)
         _initialise(self)
 
     def encode(self, images: Tensor) -> Tensor:
+        return self.blocks(self.shrink(images))
+
+    def shrink(self, images: Tensor) -> Tensor:
         x = F.relu(instance_norm(self.from_image(images)))
         for conv in self.down:
             x = blur_down(F.relu(instance_norm(conv(x))))
-        return self.blocks(x)
+        return x
+
+    def code(self, theta: Tensor) -> Tensor:
+        return self.codes[0] + theta[:, None] * (self.codes[1] - self.codes[0])
 
     def decode(self, x: Tensor, theta: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The images at θ, and the five feature maps in which the path's length is taken."""
-        code = self.codes[0] + theta[:, None] * (self.codes[1] - self.codes[0])
-        features = []
+        code, features = self.code(theta), []
         for number, block in enumerate(self.styled_blocks, start=1):
             x = block(x, code)
             if number in (1, 4):
                 features.append(x)
+        images, larger = self.grow(x, code)
+        return images, features + larger
+
+    def grow(self, x: Tensor, code: Tensor) -> tuple[Tensor, list[Tensor]]:
+        features = []
         for conv, norm in zip(self.up, self.up_norms, strict=True):
             features.append(conv(bilinear_up(x)))
             x = F.relu(norm(features[-1], code))
@@ -71,9 +84,9 @@ class Generator(nn.Module):
 
 
 class Critic(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, channels: int) -> None:
         super().__init__()
-        self.from_image = Conv(3, width, 4, 1)
+        self.from_image = Conv(channels, width, 4, 1)
         self.convs = nn.ModuleList(
             Conv(n * width, 2 * n * width, 4, 1, bias=False) for n in (1, 2, 4)
         )
@@ -88,12 +101,14 @@ class Critic(nn.Module):
 
 
 class SantaTranslator(Translator):
-    def __init__(self, settings: SantaSettings, size: int, domains: int) -> None:
-        super().__init__(settings, size, domains)
-        self.view = View(size, "bicubic")
+    def __init__(
+        self, settings: SantaSettings, size: int, domains: int, look: Look = USUAL
+    ) -> None:
+        super().__init__(settings, size, domains, look)
+        self.view = View(size, "bicubic", look)
         self.side_multiple = 4
         self.pairs = [(0, 1)]
-        self.generator = Generator(settings.width)
+        self.generator = Generator(settings.width, look.channels)
 
     def encode(self, images: Tensor) -> Tensor:
         return self.generator.encode(images)
@@ -103,6 +118,15 @@ class SantaTranslator(Translator):
 
     def decode(self, content: Tensor, style: Tensor) -> Tensor:
         return self.generator.decode(content, style)[0]
+
+    def sections(self, style: Tensor) -> list[Section]:
+        generator, code = self.generator, self.generator.code(style)
+        return [
+            Section(generator.shrink, 12),
+            *(Section(block, 2) for block in generator.blocks),
+            *(Section(partial(block, code=code), 2) for block in generator.styled_blocks),
+            Section(lambda x: generator.grow(x, code)[0], 4),
+        ]
 
 
 def _initialise(network: nn.Module) -> None:

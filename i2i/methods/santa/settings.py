@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 class SantaSettings(MethodSettings):
     tie_break = "structure"
+    architecture = ("width",)
+    any_size = True
     # Trials must share a direction to be compared, and epochs become steps before they start.
     unsearchable = ("search", "source", "target", "epochs")
 

@@ -1,6 +1,7 @@
 """SRIT's step. Sources x of domains d go to domains t, in styles from noise z or references r."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import torch
@@ -8,11 +9,12 @@ from torch import Tensor
 
 from i2i.data.feed import Picks
 from i2i.data.sampling import Draw
+from i2i.data.tones import USUAL, Look
 from i2i.methods.base import Adam, Method, Tensors, Updater, frozen, shared
 from i2i.methods.feature_critic import FeatureCritic, Maps
 from i2i.methods.srit import losses
 from i2i.methods.srit.authors import from_authors
-from i2i.methods.srit.networks import LATENT_SIZE, SritTranslator, Trunk
+from i2i.methods.srit.networks import LATENT_SIZE, STYLE_SIZE, SritTranslator, Trunk
 from i2i.methods.srit.settings import SritSettings
 
 MS_GUARD = 1e-5
@@ -25,10 +27,10 @@ class Srit(Method):
     compiled = ("encode", "decode", "map", "style_of", "judge", "logits_and_r1", "npmi")
     from_authors = staticmethod(from_authors)
 
-    def __init__(self, settings: SritSettings, size: int, domains: int) -> None:
+    def __init__(self, settings: SritSettings, size: int, domains: int, look: Look = USUAL) -> None:
         self.settings = settings
-        self.translator = SritTranslator(settings, size, domains)
-        self.critic = self.judging_critic(settings, size, domains)
+        self.translator = SritTranslator(settings, size, domains, look)
+        self.critic = self.judging_critic(settings, size, domains, look)
         if settings.lambda_features:
             self.feature_critic = FeatureCritic(domains, settings.augment)
         self.lazy = settings.lambda_r1 > 0 and settings.regularise_every > 1
@@ -42,8 +44,10 @@ class Srit(Method):
         self.npmi = losses.npmi
 
     @staticmethod
-    def judging_critic(settings: SritSettings, size: int, domains: int) -> Trunk:
-        return Trunk(settings, size, domains, 1)
+    def judging_critic(
+        settings: SritSettings, size: int, domains: int, look: Look = USUAL
+    ) -> Trunk:
+        return Trunk(settings, size, domains, 1, look.channels)
 
     def step(self, loop: Updater) -> None:
         # G, M and E do not change before update 3, so one translation serves updates 1 to 3.
@@ -118,6 +122,17 @@ class Srit(Method):
 
         return terms
 
+    def adapted(self, weights: Tensors, domains: Sequence[int]) -> Tensors:
+        own = {name: each for name, each in weights.items() if ".heads." not in name}
+        for name, each in weights.items():
+            if match := re.fullmatch(r"mapping\.heads\.(\d+)(\..*)", name):
+                heirs = (new for new, old in enumerate(domains) if old == int(match[1]))
+                own |= {f"mapping.heads.{new}{match[2]}": each for new in heirs}
+            elif ".heads." in name:
+                rows = STYLE_SIZE if name.startswith("style_encoder") else 1
+                own[name] = each.unflatten(0, (-1, rows))[list(domains)].flatten(0, 1)
+        return own
+
     def schedule(self, step: int) -> dict[str, float]:
         settings = self.settings
         ds_left = max(1 - step / (settings.ds_steps or settings.steps), 0)
@@ -152,13 +167,12 @@ class Srit(Method):
             sources.append(int(stream.integers(pool.counts[source])))
             r_a.append(first)
             r_b.append(second)
-        return Picks(pool, d + t + t, sources + r_a + r_b)
+        return draw.picks(pool, d + t + t, sources + r_a + r_b)
 
     def batch(self, draw: Draw, picks: Picks, pixels: Tensor) -> Tensors:
         settings = self.settings
-        x, r_a, r_b = (
-            draw.zoom(third, settings.crop_probability, settings.flip) for third in pixels.chunk(3)
-        )
+        zooms = 0 if self.translator.view.look.fit == "native" else settings.crop_probability
+        x, r_a, r_b = (draw.zoom(third, zooms, settings.flip) for third in pixels.chunk(3))
         d, t, _ = draw.numbers(picks.domains).long().chunk(3)
         return {
             "source": x,

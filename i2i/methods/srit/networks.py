@@ -2,13 +2,16 @@
 
 import itertools
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from i2i.data.images import View
-from i2i.methods.base import Guide, Translator
+from i2i.data.tones import USUAL, Look
+from i2i.data.views import View
+from i2i.methods.base import Guide, Section, Translator
 from i2i.methods.srit.settings import SritSettings
 from i2i.nn.conv import Conv, ConvThenPool, RepeatThenConv
 from i2i.nn.norm import AdaIN, AffineNorm, widen
@@ -92,10 +95,10 @@ class StyledBlock(nn.Module):
 
 
 class Generator(nn.Module):
-    def __init__(self, widths: list[int]) -> None:
+    def __init__(self, widths: list[int], channels: int) -> None:
         super().__init__()
         steps, widest = list(itertools.pairwise(widths)), widths[-1]
-        self.from_image = Conv(3, widths[0], 3, 1)
+        self.from_image = Conv(channels, widths[0], 3, 1)
         self.blocks = nn.Sequential(
             *(Block(narrow, wide, pool=True, norm=True) for narrow, wide in steps),
             *(Block(widest, widest, pool=False, norm=True) for _ in range(2)),
@@ -105,7 +108,7 @@ class Generator(nn.Module):
             + [StyledBlock(wide, narrow, up=True) for narrow, wide in reversed(steps)]
         )
         self.norm = AffineNorm(widths[0])
-        self.to_image = Conv(widths[0], 3, 1)
+        self.to_image = Conv(widths[0], channels, 1)
         _initialise(self)
 
     def encode(self, images: Tensor) -> Tensor:
@@ -114,16 +117,21 @@ class Generator(nn.Module):
     def decode(self, x: Tensor, style: Tensor) -> Tensor:
         for block in self.styled_blocks:
             x = block(x, style)
+        return self.finish(x)
+
+    def finish(self, x: Tensor) -> Tensor:
         return widen(self.to_image(lrelu(self.norm(x))))
 
 
 class Trunk(nn.Module):
     """An image's `outputs` numbers in a given domain: the style encoder, and the critic."""
 
-    def __init__(self, settings: SritSettings, size: int, domains: int, outputs: int) -> None:
+    def __init__(
+        self, settings: SritSettings, size: int, domains: int, outputs: int, channels: int
+    ) -> None:
         super().__init__()
         widths = settings.widths(size, int(math.log2(size)) - 2)
-        self.from_image = Conv(3, widths[0], 3, 1)
+        self.from_image = Conv(channels, widths[0], 3, 1)
         self.blocks = nn.ModuleList(
             Block(narrow, wide, pool=True, norm=False)
             for narrow, wide in itertools.pairwise(widths)
@@ -158,14 +166,14 @@ class SritTranslator(Translator):
     latent_size = LATENT_SIZE
     style_modes = ("latent", "reference")
 
-    def __init__(self, settings: SritSettings, size: int, domains: int) -> None:
-        super().__init__(settings, size, domains)
-        self.view = View(size, "bilinear")
+    def __init__(self, settings: SritSettings, size: int, domains: int, look: Look = USUAL) -> None:
+        super().__init__(settings, size, domains, look)
+        self.view = View(size, "bilinear", look)
         self.side_multiple = size // 16
         self.pairs = list(itertools.permutations(range(domains), 2))
-        self.generator = Generator(settings.widths(size, int(math.log2(size)) - 4))
+        self.generator = Generator(settings.widths(size, int(math.log2(size)) - 4), look.channels)
         self.mapping = Mapping(settings.mapping_width, domains)
-        self.style_encoder = Trunk(settings, size, domains, STYLE_SIZE)
+        self.style_encoder = Trunk(settings, size, domains, STYLE_SIZE, look.channels)
 
     def encode(self, images: Tensor) -> Tensor:
         return self.generator.encode(images)
@@ -178,6 +186,17 @@ class SritTranslator(Translator):
 
     def decode(self, content: Tensor, style: Tensor) -> Tensor:
         return self.generator.decode(content, style)
+
+    def sections(self, style: Tensor) -> list[Section]:
+        generator = self.generator
+        styled = (partial(block, style=style) for block in generator.styled_blocks)
+        blocks: list[Callable[[Tensor], Tensor]] = [*generator.blocks, *styled]
+        first, *middle, last = blocks
+        return [
+            Section(lambda images: first(generator.from_image(images)), 6),
+            *(Section(block, 4) for block in middle),
+            Section(lambda x: generator.finish(last(x)), 2),
+        ]
 
 
 def _shortcut(inputs: int, outputs: int) -> nn.Module:

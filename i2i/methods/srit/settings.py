@@ -13,6 +13,7 @@ BOOST_SETTINGS = ("epsilon", "boost_steps")
 
 class SritSettings(MethodSettings):
     tie_break = "diversity"
+    architecture = ("width", "max_width", "mapping_width")
 
     batch_size: PositiveInt = 8
     """Sources in a step, over all workers together."""

@@ -1,0 +1,134 @@
+"""`i2i.load`: a model as a function of Pillow images, arrays and tensors."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from i2i.config import ComputeSettings
+from i2i.data.images import UnreadableImage, as_image, over_white, picture_of
+from i2i.errors import UserError
+from i2i.inference.card import ModelCard
+from i2i.inference.model import Model, Style
+from i2i.stages.pull import find_model
+from i2i.storage import Location
+from i2i.training.device import Execution
+
+Pictures = TypeVar("Pictures", Image.Image, np.ndarray, Tensor, list[Any])
+FORMS = (
+    "Give a Pillow image, an array ([batch,] height, width[, channels]), a tensor ([batch,] "
+    "channels, height, width) or a list of them, as uint8, uint16 or floats from 0 to 1."
+)
+ROUNDING = 1e-3
+
+
+def load(
+    model: str | os.PathLike[str],
+    *,
+    method: str | None = None,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    precision: Literal["auto", "bfloat16", "float32"] = "auto",
+) -> "Translator":
+    """From a model's folder or URI. A sweep's stands for its best, of `method` if it has two."""
+    execution = Execution.for_inference(ComputeSettings(device=device, precision=precision))
+    return Translator(Model.load(find_model(Location.of(os.fspath(model)), method), execution))
+
+
+@dataclass(frozen=True)
+class Translator:
+    _model: Model
+
+    @property
+    def card(self) -> ModelCard:
+        """The method, domains, settings and scores."""
+        return self._model.card
+
+    def __repr__(self) -> str:
+        return f"<i2i {self.card.method.upper()} translator: {', '.join(self.card.domains)}>"
+
+    def style(
+        self,
+        to: str | None = None,
+        *,
+        theta: float | None = None,
+        seed: int = 0,
+        reference: Image.Image | np.ndarray | Tensor | None = None,
+    ) -> Style:
+        """A destination to keep, or to `blend` with another."""
+        picture = None if reference is None else _as_batch(reference)[0][0]
+        return self._model.style(to, theta, picture, seed)
+
+    def __call__(
+        self,
+        images: Pictures,
+        to: str | Style | None = None,
+        *,
+        source: str | None = None,
+        scale: Literal["trained", "native"] = "trained",
+        **style: Any,
+    ) -> Pictures:
+        """The translations, of the kind, size and type given. Other keywords are `style`'s."""
+        if scale not in ("trained", "native") or (isinstance(to, Style) and style):
+            raise UserError("`scale` is trained or native, and a Style takes no other keywords.")
+        model, chosen = self._model, to if isinstance(to, Style) else self.style(to, **style)
+        if isinstance(images, list):
+            return [self(each, chosen, source=source, scale=scale) for each in images]
+        batch, as_given = _as_batch(images)
+        window = model.source_window(source, chosen) if source or batch.dtype == np.uint16 else None
+        try:
+            inputs = np.stack([model.prepare(each, window, scale == "native") for each in batch])
+        except UnreadableImage as error:
+            raise UserError(f"Cannot translate this image: {error}.") from None
+        shape = batch.shape[1], batch.shape[2]
+        outputs = model.translate(inputs, chosen, window)
+        return as_given(np.stack([model.restore(each, shape, chosen) for each in outputs]))
+
+
+def _as_batch(images: object) -> tuple[np.ndarray, Callable[[np.ndarray], Any]]:
+    """Pictures with a row for each, and what brings such a batch back to the form given."""
+    if isinstance(images, Image.Image):
+        try:
+            return picture_of(images)[None], _to_pillow
+        except UnreadableImage as error:
+            raise UserError(f"Cannot use this image: {error}.") from None
+    if isinstance(images, Tensor) and images.ndim in (3, 4):
+        floating = images.is_floating_point()
+        plain = images.detach().cpu().to(torch.float32 if floating else images.dtype)
+        batch, as_array = _as_batch(plain.movedim(-3, -1).numpy())
+
+        def as_tensor(outputs: np.ndarray) -> Tensor:
+            tensor = torch.from_numpy(as_array(outputs)).movedim(-1, -3)
+            return tensor.to(images.device, images.dtype if floating else tensor.dtype)
+
+        return batch, as_tensor
+    if not isinstance(images, np.ndarray) or images.ndim not in (2, 3, 4) or not images.size:
+        raise UserError(FORMS)
+    batch = images if images.ndim == 4 else np.atleast_3d(images)[None]
+    floating = images.dtype.kind == "f"
+    if batch.shape[3] not in ((1, 3) if floating else (1, 2, 3, 4)):
+        raise UserError(f"This has {batch.shape[3]} channels. {FORMS}")
+    if floating and not -ROUNDING <= images.min() <= images.max() <= 1 + ROUNDING:
+        raise UserError(f"These floats go from {images.min():g} to {images.max():g}. {FORMS}")
+    if not floating and images.dtype not in (np.uint8, np.uint16):
+        raise UserError(f"This is {images.dtype}. {FORMS}")
+
+    def as_given(outputs: np.ndarray) -> np.ndarray:
+        outputs = (outputs / 255).astype(images.dtype) if floating else outputs
+        if images.ndim == 4:
+            return outputs
+        return outputs[0, :, :, 0] if images.ndim == 2 and outputs.shape[3] == 1 else outputs[0]
+
+    if floating:
+        return 255 * batch.astype(np.float32), as_given
+    return batch if batch.shape[3] % 2 else np.stack([*map(over_white, batch)]), as_given
+
+
+def _to_pillow(outputs: np.ndarray) -> Image.Image:
+    if outputs.dtype == np.uint16 and outputs.shape[3] == 3:
+        raise UserError("The result is 16-bit colour, which Pillow cannot hold. Give an array.")
+    return as_image(outputs[0])

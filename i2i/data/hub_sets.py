@@ -1,0 +1,56 @@
+"""Writes out a Hugging Face Parquet set, with an image and a label column, as folders of files."""
+
+import json
+import re
+from pathlib import Path, PurePosixPath
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from i2i.config import LayoutSettings
+from i2i.data.images import EXTENSIONS
+from i2i.data.labels import Row, check_domains, domain_of
+from i2i.data.layout import SPLITS
+from i2i.errors import UserError
+
+BATCH_ROWS = 64
+UNLABELLED = ("", "-1", "None")  # The hub's test splits often hide their labels so.
+
+
+def write_out(file: Path, name: str, rules: LayoutSettings, folder: Path) -> None:
+    """`name` is the table's path in the set, which tells its split."""
+    words = re.split(r"[^a-z]+", name.lower())
+    split = next((SPLITS[word] for word in reversed(words) if word in SPLITS), "train")
+    prefix, domains, number = re.sub(r"\W+", "-", name.rpartition(".")[0])[-100:], set[str](), 0
+    try:
+        table = pq.ParquetFile(file, buffer_size=2**24, pre_buffer=False)
+        images, names = _columns(table.schema_arrow, name, rules.label_column)
+        for batch in table.iter_batches(BATCH_ROWS, columns=[images, rules.label_column]):
+            for image, label in zip(*batch.to_pydict().values(), strict=True):
+                number += 1
+                row = Row(f"{name}, row {number}", "", names.get(label, str(label).strip()))
+                if row.label in UNLABELLED or not (domain := domain_of(row, rules)):
+                    continue
+                if domain not in domains:
+                    check_domains(domains := domains | {domain})
+                    (folder / split / domain).mkdir(parents=True, exist_ok=True)
+                ending = PurePosixPath((image or {}).get("path") or "").suffix.lower()
+                target = f"{prefix}-{number:07d}{ending if ending in EXTENSIONS else '.png'}"
+                (folder / split / domain / target).write_bytes((image or {}).get("bytes") or b"")
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"Cannot read {name}: {error}") from error
+
+
+def _columns(schema: pa.Schema, name: str, label: str) -> tuple[str, dict[int, str]]:
+    """The column of images, and the name of each class that is stored as a number."""
+    structs = [field for field in schema if pa.types.is_struct(field.type)]
+    images = [field.name for field in structs if field.type.get_field_index("bytes") >= 0]
+    if len(images) != 1 or label not in schema.names:
+        raise UserError(
+            f"{name} needs one column of images and the column {label!r}. It has "
+            f"{', '.join(schema.names)}. Name the labels' column with --layout.label-column. For a "
+            "table that only lists files, give their folder as --data, and it as --layout.table."
+        )
+    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    classes = described.get("info", {}).get("features", {}).get(label, {}).get("names", [])
+    return images[0], dict(enumerate(classes))

@@ -1,0 +1,113 @@
+"""How a picture is shown to a network, and how the network's answer becomes a picture again.
+
+Networks are shown *levels* from 0 to 255: uint8, or float32 where 8 bits would lose something.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from i2i.data.images import WHITE_16, as_image, bands
+from i2i.data.tones import USUAL, Look, Window
+
+Filter = Literal["bilinear", "bicubic"]
+Place = tuple[float, float]
+"""Of a square in a picture: from 0 to 1, down and across."""
+CENTRE = (0.5, 0.5)
+FULL_WINDOW = (0, WHITE_16)
+LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+LONGEST_RATIO = 16  # Beyond it, training keeps the middle. A sliver would be enlarged without end.
+
+
+class View(NamedTuple):
+    size: int
+    filter: Filter
+    look: Look = USUAL
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float32 if self.look.deep else np.uint8)
+
+    def scaled(self, height: int, width: int) -> tuple[int, int]:
+        """The shape at which the network sees a whole picture."""
+        if self.look.fit == "square":
+            return self.size, self.size
+        factor = self.size / min(height, width) if self.look.fit == "short_side" else 1
+        return round(height * factor), round(width * factor)
+
+    def stored_shape(self, height: int, width: int) -> tuple[int, int]:
+        height, width = self.scaled(*self._kept(height, width))
+        return max(height, self.size), max(width, self.size)
+
+    def stored(self, picture: np.ndarray, window: Window | None = None) -> np.ndarray:
+        """Levels, from which training cuts its squares."""
+        picture = cut(picture, self._kept(*picture.shape[:2]))
+        scaled = resized(picture, self.scaled(*picture.shape[:2]), self.filter)
+        shown = levels(scaled, self.look.channels, window)
+        if not self.look.deep and shown.dtype != np.uint8:
+            shown = np.rint(shown)
+        below, right = (max(self.size - side, 0) for side in shown.shape[:2])
+        if below or right:
+            shown = np.pad(shown, ((0, below), (0, right), (0, 0)), mode="symmetric")
+        return np.ascontiguousarray(shown, self.dtype)
+
+    def pixels(self, picture: np.ndarray, window: Window | None = None) -> np.ndarray:
+        """The middle square of those levels."""
+        return cut(self.stored(picture, window), (self.size, self.size))
+
+    def _kept(self, height: int, width: int) -> tuple[int, int]:
+        if self.look.fit != "short_side":
+            return height, width
+        return min(height, LONGEST_RATIO * width), min(width, LONGEST_RATIO * height)
+
+
+def corner(whole: Sequence[int], part: Sequence[int], place: Place) -> tuple[int, int]:
+    top, left = (int(share * (w - p + 1)) for share, w, p in zip(place, whole, part, strict=False))
+    return top, left
+
+
+def cut(pixels: np.ndarray, shape: tuple[int, int], place: Place = CENTRE) -> np.ndarray:
+    top, left = corner(pixels.shape, shape, place)
+    return pixels[top : top + shape[0], left : left + shape[1]]
+
+
+def resized(pixels: np.ndarray, shape: tuple[int, int], by: Filter) -> np.ndarray:
+    """By Pillow. The type stays the same."""
+    if pixels.shape[:2] == shape:
+        return pixels
+    size, resample = shape[::-1], Image.Resampling[by.upper()]
+    if pixels.dtype == np.uint8:
+        return np.atleast_3d(np.asarray(as_image(pixels).resize(size, resample)))
+    result = np.empty((*shape, pixels.shape[2]), pixels.dtype)
+    for channel in range(pixels.shape[2]):
+        plane = Image.fromarray(pixels[:, :, channel].astype(np.float32)).resize(size, resample)
+        values = np.asarray(plane)
+        for rows in bands(values):
+            whole = pixels.dtype == np.uint16
+            band = np.rint(values[rows].clip(0, WHITE_16)) if whole else values[rows].clip(0, 255)
+            result[rows, :, channel] = band
+    return result
+
+
+def levels(picture: np.ndarray, channels: int, window: Window | None) -> np.ndarray:
+    """A picture that is not 16-bit is levels already, and takes no window."""
+    if picture.dtype == np.uint16:
+        low, high = window or FULL_WINDOW
+        picture = ((picture.astype(np.float32) - low) * (255 / (high - low))).clip(0, 255)
+    return with_channels(picture, channels)
+
+
+def with_channels(shown: np.ndarray, channels: int) -> np.ndarray:
+    if shown.shape[-1] == channels:
+        return shown
+    return shown.repeat(3, axis=-1) if channels == 3 else shown @ LUMA
+
+
+def from_levels(shown: np.ndarray, dtype: np.dtype, window: Window | None) -> np.ndarray:
+    shown = shown.clip(0, 255)
+    if dtype == np.uint16:
+        low, high = window or FULL_WINDOW
+        shown = low + shown * ((high - low) / 255)
+    return (shown if dtype.kind == "f" else np.rint(shown)).astype(dtype)

@@ -1,0 +1,127 @@
+"""A model as ONNX files, each checked in onnxruntime against torch before it is written."""
+
+import json
+import logging
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import onnx
+import onnxruntime
+import torch
+from torch import Tensor, nn
+from torch.export import Dim
+
+from i2i.errors import UserError
+from i2i.inference.card import ModelCard
+from i2i.inference.files import load_translator
+from i2i.inference.model import at_any_size
+from i2i.methods.base import Guide, Tensors, Translator
+from i2i.storage import Location
+
+TOLERANCE = 1 / 255  # Half a grey level, since images span 2.
+PUBLIC_FIELDS = {"method", "size", "fit", "domains"}
+
+
+class Generator(nn.Module):
+    def __init__(self, translator: Translator) -> None:
+        super().__init__()
+        self.translator = translator
+
+    def forward(self, image: Tensor, style: Tensor) -> Tensor:
+        return at_any_size(self.translator, image, style).clamp(-1, 1)
+
+
+@dataclass(frozen=True)
+class Part:
+    network: nn.Module
+    inputs: Callable[[int, int, int], Tensors]
+    """For a batch, a height and a width."""
+    output: str
+    free_sides: bool = False
+
+
+def export_model(model: Location, out: Location) -> dict[str, float]:
+    """Returns each file with its greatest difference from torch."""
+    if not out.name.endswith(".onnx"):
+        raise UserError(f"--out must be a file that ends in .onnx, not {out}.")
+    card, translator = load_translator(model)
+    files, differences = {}, {}
+    for name, part in _parts(translator.eval().requires_grad_(False), len(card.domains)).items():
+        file = out.parent / f"{out.name.removesuffix('.onnx')}{name}.onnx"
+        files[file] = _convert(part, card)
+        differences[str(file)] = difference = _difference(part, files[file], card.size)
+        if not difference <= TOLERANCE:
+            raise UserError(
+                f"In onnxruntime {file.name} differs from torch by {difference:.3g}, and "
+                f"{TOLERANCE:.3g} is allowed. Nothing was written."
+            )
+    for file, data in files.items():
+        file.write(data)
+    return differences
+
+
+def _parts(translator: Translator, domains: int) -> dict[str, Part]:
+    random, view = torch.Generator().manual_seed(0), translator.view
+
+    def images(batch: int, height: int, width: int) -> Tensor:
+        return 2 * torch.rand(batch, view.look.channels, height, width, generator=random) - 1
+
+    def latents(batch: int) -> Tensor:
+        return torch.randn(batch, translator.latent_size, generator=random)
+
+    def guided(batch: int, height: int, width: int) -> Tensors:
+        if translator.style_modes:
+            guide = {"style": translator.style(Guide(domains - 1, latents=latents(batch)))}
+        else:
+            guide = {"theta": torch.rand(batch, generator=random)}
+        return {"image": images(batch, height, width)} | guide
+
+    def with_domains(name: str, values: Tensor) -> Tensors:
+        return {name: values, "domain": torch.arange(len(values)) % domains}
+
+    inputs: dict[str, Callable[..., Tensors]] = {
+        "mapping": lambda batch, *_: with_domains("latent", latents(batch)),
+        "style_encoder": lambda b, *_: with_domains("reference", images(b, view.size, view.size)),
+    }
+    return {"": Part(Generator(translator), guided, "output", free_sides=True)} | {
+        f".{name}": Part(network, inputs[name], "style")
+        for name, network in translator.named_children()
+        if name in inputs
+    }
+
+
+def _convert(part: Part, card: ModelCard) -> bytes:
+    example = part.inputs(2, card.size + 13, card.size + 38)
+    shapes: list[dict[int, object]] = [{0: Dim.DYNAMIC} for _ in example]
+    if part.free_sides:
+        shapes[0] |= {2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            part.network.eval(),
+            tuple(example.values()),
+            input_names=list(example),
+            output_names=[part.output],
+            dynamic_shapes=shapes,
+            verbose=False,
+        )
+    assert program
+    proto = program.model_proto
+    for node in proto.graph.node:  # They hold the paths of this machine's source files.
+        del node.metadata_props[:]
+    described = card.model_dump(mode="json", include=PUBLIC_FIELDS)
+    described["tones"] = [tones.model_dump() for tones in card.domain_tones]
+    onnx.helper.set_model_props(proto, {"i2i": json.dumps(described)})
+    return proto.SerializeToString()
+
+
+def _difference(part: Part, converted: bytes, size: int) -> float:
+    """At other batches and sizes than it was traced with."""
+    session = onnxruntime.InferenceSession(converted, providers=["CPUExecutionProvider"])
+    differences = []
+    for shape in ((1, size, size), (3, size // 2 + 1, size + 7)):
+        inputs = part.inputs(*shape)
+        (theirs,) = session.run(None, {name: each.numpy() for name, each in inputs.items()})
+        differences.append((part.network(*inputs.values()) - torch.tensor(theirs)).abs().max())
+    return torch.stack(differences).max().item()

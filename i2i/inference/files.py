@@ -1,0 +1,95 @@
+"""Networks to and from the files of a model."""
+
+import hashlib
+from collections.abc import Mapping
+
+import torch
+from pydantic import ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load, save_file
+from torch import Tensor, nn
+
+from i2i.errors import UserError
+from i2i.inference.card import CARD, CRITIC, WEIGHTS, ModelCard, read_card, read_verified
+from i2i.methods import METHODS
+from i2i.methods.base import Tensors, Translator, outline
+from i2i.methods.settings import MethodSettings
+from i2i.storage import Location
+
+
+def snapshot(tensors: Mapping[str, Tensor]) -> Tensors:
+    """A copy on the host, which training cannot change, and which is stored with no torch work.
+
+    Such work on a second thread would start a second OpenMP team, and halve a CPU's step rate.
+    """
+    layout = torch.contiguous_format
+    return {k: v.detach().to("cpu", memory_format=layout, copy=True) for k, v in tensors.items()}
+
+
+def write_tensors(file: Location, tensors: Tensors) -> str:
+    """Stores a snapshot, and returns the file's SHA-256."""
+    with file.filling() as path:
+        path.touch()
+        usual_mode = path.stat().st_mode  # safetensors makes a file that only its owner can read.
+        # Through a file, because safetensors holds the interpreter's lock while it makes bytes.
+        save_file(tensors, path)
+        path.chmod(usual_mode)
+        with path.open("rb") as written:
+            return hashlib.file_digest(written, "sha256").hexdigest()
+
+
+def write_model(model: Location, card: ModelCard, weights: Mapping[str, Tensors]) -> ModelCard:
+    checksums = {name: write_tensors(model / name, tensors) for name, tensors in weights.items()}
+    card = card.model_copy(update={"checksums": checksums})
+    card.write(model / CARD)
+    return card
+
+
+def settings_of(card: ModelCard) -> MethodSettings:
+    if card.method not in METHODS:
+        raise UserError(f"This i2i does not know the method {card.method!r}. Upgrade it.")
+    try:
+        return METHODS[card.method].model_validate(card.settings)
+    except ValidationError as error:
+        raise UserError(
+            f"The model is from i2i {card.code_version}, and this one does not know its setting "
+            f"{error.errors()[0]['loc'][0]}. Upgrade to open it."
+        ) from error
+
+
+def outline_of(card: ModelCard) -> Translator:
+    return outline(settings_of(card), card.size, len(card.domains), card.look)
+
+
+def load_critic(model: Location, device: torch.device) -> nn.Module | None:
+    """None for an imported model, and for a critic whose outputs are not probabilities."""
+    settings = settings_of(card := read_card(model))
+    with torch.device("meta"):
+        critic = settings.implementation().judging_critic(
+            settings, card.size, len(card.domains), card.look
+        )
+    if critic is None or CRITIC not in card.checksums:
+        return None
+    critic.load_state_dict(load(read_verified(model, card, CRITIC)), assign=True)
+    return critic.to(device, torch.float32)
+
+
+def build_translator(card: ModelCard, weights: Mapping[str, Tensor]) -> Translator:
+    translator = outline_of(card)
+    translator.load_state_dict({name: w.float() for name, w in weights.items()}, assign=True)
+    return translator
+
+
+def load_translator(model: Location) -> tuple[ModelCard, Translator]:
+    card = read_card(model)
+    try:
+        return card, build_translator(card, load(read_verified(model, card, WEIGHTS)))
+    except (RuntimeError, SafetensorError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise UserError(f"{model / WEIGHTS} is not the network of {CARD}: {cause}") from error
+
+
+def starting_weights(model: Location, card: ModelCard) -> Tensors:
+    """The published networks, and the critic if the model has one."""
+    critic = load(read_verified(model, card, CRITIC)) if CRITIC in card.checksums else {}
+    return load(read_verified(model, card, WEIGHTS)) | {f"critic.{k}": v for k, v in critic.items()}

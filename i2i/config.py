@@ -2,7 +2,7 @@
 
 import re
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -189,3 +189,20 @@ class ExperimentSettings(Section):
     def columns(self) -> list[str]:
         in_paper = [score for figures in self.published.values() for score in figures]
         return list(dict.fromkeys([*in_paper, *self.scores])) or ["fid", "kid"]
+
+
+class TrackerSettings(Section):
+    mlflow: dict[str, Any] | None = None
+    """Switches on Ray's `MLflowLoggerCallback`, with these arguments. `{}` is enough."""
+    wandb: dict[str, Any] | None = None
+    """Switches on Ray's `WandbLoggerCallback`, with these arguments."""
+
+    @model_validator(mode="after")
+    def _holds_no_secret(self) -> Self:
+        for key, value in [*(self.mlflow or {}).items(), *(self.wandb or {}).items()]:
+            if key in ("api_key", "tracking_token") or re.search(r"://[^/]*:[^/]*@", str(value)):
+                raise ValueError(
+                    f"{key} holds a secret, and settings are stored with the sweep. Use the "
+                    "environment: WANDB_API_KEY, MLFLOW_TRACKING_TOKEN or MLFLOW_TRACKING_URI"
+                )
+        return self

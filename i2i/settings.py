@@ -19,6 +19,7 @@ from i2i.config import (
     Fraction,
     LayoutSettings,
     Range,
+    TrackerSettings,
 )
 from i2i.errors import UserError
 from i2i.methods import METHODS, MethodSections
@@ -65,6 +66,7 @@ class Settings(MethodSections):
     budget: BudgetSettings = BudgetSettings()
     compute: ComputeSettings = ComputeSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    trackers: TrackerSettings = TrackerSettings()
 
     @field_validator("name")
     @classmethod
@@ -294,6 +296,8 @@ def _explain(error: ValidationError) -> str:
             same_end = [other for other in candidates if other.endswith(f".{path[-1]}")]
             nearest = same_end or difflib.get_close_matches(name, candidates, n=1, cutoff=0)
             lines.append(f"Unknown setting {name}. Did you mean {' or '.join(nearest)}?")
+        elif isinstance(problem["input"], dict):  # A whole section, which may hold a secret.
+            lines.append(f"{name}: {message}." if name else f"{message}.")
         else:
-            lines.append(f"{name}: {message}, got {problem['input']!r}." if name else f"{message}.")
+            lines.append(f"{name}: {message}, got {problem['input']!r}.")
     return "\n".join(lines)

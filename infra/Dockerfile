@@ -11,7 +11,7 @@ USER ray
 WORKDIR /home/ray/project
 
 # The packages change less often than the code, so they are a layer of their own.
-COPY --chown=ray pyproject.toml uv.lock README.md ./
+COPY --chown=ray pyproject.toml uv.lock README.md LICENSE ./
 RUN uv sync --locked --no-dev --no-cache --no-install-project
 COPY --chown=ray i2i i2i
 COPY --chown=ray pipelines pipelines
@@ -22,4 +22,4 @@ ENV PATH=/home/ray/project/.venv/bin:$PATH \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 # KubeRay starts Ray from a login shell, which sets PATH anew.
 RUN echo "export PATH=$PATH" >> ~/.profile \
-    && python -c "from i2i.metrics.weights import fetch_all; fetch_all()"
+    && python -c "from i2i import weights as w; w.INCEPTION.fetch(); w.DINO.fetch(); w.RESNET.fetch()"

@@ -7,6 +7,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 import torch
+from playwright.sync_api import sync_playwright
 from torch_fidelity import FeatureExtractorInceptionV3
 from torchvision.models import alexnet
 
@@ -30,6 +31,8 @@ def private_environment(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith(("AWS_", "RAY_A", "I2I_"))]:
             patch.delenv(name)
         own = {"I2I_CACHE": str(tmp_path_factory.mktemp("cache")), "GLOO_SOCKET_IFNAME": "lo"}
+        own |= {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_MODE": "offline"}
+        own |= {"WANDB_ERROR_REPORTING": "false"}
         for name, value in (own | s3_environment(secrets.token_hex(16))).items():
             patch.setenv(name, value)
         yield
@@ -118,3 +121,16 @@ def in_this_process(monkeypatch):
     monkeypatch.setattr(Cluster, "capacity", lambda _: Capacity([{"CPU": 1}], 0))
     monkeypatch.setattr("i2i.stages.capacity.Allocation.applied_to", lambda _, compute: compute)
     monkeypatch.setattr(Cluster, "on_worker", lambda _, function, *rest: function(*rest))
+
+
+@pytest.fixture
+def page():
+    """In Chromium, which can reach nothing but loopback."""
+    require("chromium")
+    flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=flags, chromium_sandbox=os.geteuid() != 0
+        )
+        yield browser.new_page(viewport={"width": 1280, "height": 800})
+        browser.close()

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 
+import mlflow
 import pytest
 import torch
 import yaml
@@ -134,6 +135,12 @@ def test_a_killed_sweep_continues_and_outlives_a_diverged_trial(cluster, bucket,
 
     printed = submit(cluster, "pipelines/sweep.py", "--config", config)
     assert "santa-0 continues from step 300" in printed
+    log = printed[printed.index("Plan:") : printed.index("Next:")]
+    assert not re.search(r"pid=|\(raylet\)|\(autoscaler|WARNING|INFO|Traceback", log)
+    actors = run(
+        PROGRAMS / "ray", "list", "actors", "--format=json", "--detail", env=cluster
+    ).stdout
+    assert "killed santa-0" in {actor["repr_name"] for actor in json.loads(actors)}
     survivor, diverged = sweep.records()
     assert (survivor.state, list(survivor.validations)) == ("complete", [300, 600])
     assert diverged.state == "failed" and f"santa-1 failed: {diverged.error}" in printed
@@ -182,3 +189,23 @@ def test_two_embedded_workers_train_as_one_and_stay_on_loopback(pretrained, tmp_
     take_steps(alone, srit["steps"])
     together = SweepFolder(Location.of(result["uri"])).trial("srit-0").state(srit["steps"])
     torch.testing.assert_close(load(together.read()), alone.state(), rtol=1e-6, atol=1e-9)
+
+
+def test_trackers_get_the_losses_and_scores(pretrained, tmp_path):
+    store = f"sqlite:///{tmp_path}/mlflow.db"
+    trackers = {"mlflow": {"tracking_uri": store}, "wandb": {"dir": str(tmp_path)}}
+    santa = TINY["santa"] | {"lambda_path": 0.3}
+    config = write_config(tmp_path, name="tracked", method="santa", santa=santa, trackers=trackers)
+    home = {"WANDB_CACHE_DIR": str(tmp_path), "WANDB_CONFIG_DIR": str(tmp_path)}
+    done = run(
+        PROGRAMS / "i2i", "sweep", "--config", config, "--json", cwd=tmp_path, env=os.environ | home
+    )
+    (trial,) = json.loads(done.stdout)["trials"]
+
+    client = mlflow.MlflowClient(store)
+    (logged,) = client.search_runs(client.get_experiment_by_name("tracked").experiment_id)
+    kids = {m.step: m.value for m in client.get_metric_history(logged.info.run_id, "scores/kid")}
+    assert logged.info.run_name == "santa-0" and list(kids) == [2, 4]
+    assert kids[trial["best_step"]] == trial["kid"] and "generator/path" in logged.data.metrics
+    (offline,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    assert b"scores/kid" in offline.read_bytes()

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shlex
 import sys
 
@@ -62,7 +63,11 @@ def test_bfloat16_is_within_a_grey_level_on_average(finished, tmp_path, capsys, 
 
 def test_it_shows_progress_and_the_next_commands_work(finished):
     folder, _, printed = finished
-    assert printed.index("Plan:") < printed.index("left in this stage") < printed.index("Trials,")
+    assert (
+        printed.index("Plan:")
+        < printed.index("left in this stage")
+        < printed.index("Each trial has")
+    )
     for line in printed.split("Next:\n")[1].splitlines():
         program, *arguments = shlex.split(line.strip().removeprefix("uv run "))
         run(PROGRAMS / program, *arguments, cwd=folder)
@@ -149,3 +154,36 @@ def test_pull(finished, tmp_path, capsys):
     assert json.loads((tmp_path / "other/santa/model.json").read_text())["trial"] == loser
     assert "These have: santa-0" in refusal("pull", sweep, "--out", tmp_path, "--trial", "x")
     assert f"It holds {sweep}" in refusal("pull", folder / "runs", "--out", tmp_path)
+
+
+def test_the_report_in_a_browser(finished, page):
+    folder, sweep, _ = finished
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto((sweep / "report.html").as_uri())
+    assert [url for url in asked if not url.startswith("data:")] == [page.url]
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    text = page.inner_text("body")
+    for part in (
+        "Finished.",
+        "λ_path",
+        "λ_NPMI",
+        "against ε",
+        "changed most",
+        "GPU-hours",
+        "torch 2.",
+    ):
+        assert part in text
+    for width in (1280, 375):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+    commands = page.locator("code").all_inner_texts()
+    assert sum("--trial" in command for command in commands) >= 2
+    for program, *arguments in map(shlex.split, commands):
+        run(PROGRAMS / program, *arguments, cwd=folder)
+
+
+def test_the_demo_is_healthy_and_its_log_is_plain(finished):
+    _, sweep, printed = finished
+    assert not any(row["warnings"] for row in pq.read_table(sweep / "results.parquet").to_pylist())
+    assert not re.search(r"pid=|\(raylet\)|WARNING|Warning|Traceback|\x1b", printed)

@@ -68,6 +68,7 @@ def test_yaml_as_windows_saves_it(tmp_path, encoding):
         ("santa: {search: {rate: {lo: 1, high: 2}}}", "Did you mean santa.search.rate.low"),
         ("srit: {search: {stgd: {choices: [paper, other]}}}", "srit.search.stgd includes other"),
         ("srit: {search: {boost_steps: {low: 0, high: 9}}}", "changes the stages"),
+        ("trackers: {wandb: {api_key: hunter2}}", r"^(?!.*hunter2).*api_key holds a secret"),
         ("", "must hold `setting: value`"),
         ("- size", "must hold `setting: value`"),
         ("size: [", "not valid YAML"),

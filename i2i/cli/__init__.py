@@ -15,6 +15,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         app(arguments, result_action="return_none")
     except (UserError, Diverged, FileNotFoundError) as error:
         sys.exit(f"error: {error}")
+    except ModuleNotFoundError as error:
+        sys.exit(f"error: This command needs {error.name}. Install i2i with its dependencies.")
     except KeyboardInterrupt:
         print("Interrupted. The same command continues from what was stored.", file=sys.stderr)
         sys.exit(INTERRUPTED)

@@ -35,6 +35,6 @@ Device = Annotated[Literal["auto", "cpu", "cuda"], Parameter(help="`auto` takes 
 def finish(result: Mapping[str, Any], as_json: bool) -> None:
     """A result with `errors` is partial: it is printed, and then the command fails."""
     if as_json:
-        print(json.dumps(result))
+        print(json.dumps(result), flush=True)
     if result.get("errors"):
         raise UserError("\n".join(result["errors"]))

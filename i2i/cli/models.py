@@ -1,5 +1,7 @@
 """The commands that work on finished models and images. They start no Ray of their own."""
 
+import signal
+from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Literal
 
@@ -10,12 +12,13 @@ from i2i.errors import UserError
 
 Side = Annotated[int, Parameter(validator=validators.Number(gte=1, lte=4096))]
 Frames = Annotated[int, Parameter(validator=validators.Number(gte=2, lte=256))]
+Port = Annotated[int | None, Parameter(validator=validators.Number(gte=0, lt=2**16))]
 Seed = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**32))]
 
 
 @app.command(sort_key=4)
 def status(sweep: str, /, *, as_json: Json = False) -> None:
-    """Show a sweep's trials, their progress and scores, and the best so far.
+    """Show a sweep's stage, trials, warnings, best so far, cost and time left.
 
     Args:
         sweep: Folder or URI of the sweep, or of a storage root for all of its sweeps.
@@ -24,6 +27,45 @@ def status(sweep: str, /, *, as_json: Json = False) -> None:
     from i2i.storage import Location
 
     finish(show_status(Location.of(sweep)), as_json)
+
+
+@app.command(sort_key=4)
+def dashboard(
+    sweep: str,
+    /,
+    *,
+    optuna_port: Port = None,
+    tensorboard_port: Port = None,
+    no_browser: bool = False,
+    as_json: Json = False,
+) -> None:
+    """Open optuna-dashboard and TensorBoard on localhost, and follow a sweep until Ctrl-C.
+
+    Args:
+        sweep: Folder or URI of the sweep: ROOT/sweeps/NAME.
+        optuna_port: By default 8080, or if that is taken any.
+        tensorboard_port: By default 6006, or if that is taken any.
+        no_browser: Only print the addresses.
+    """
+    import webbrowser
+
+    from i2i.report.text import console, say
+    from i2i.stages.overview import open_sweep
+    from i2i.storage import Location
+
+    folder = open_sweep(Location.of(sweep))
+
+    from i2i.stages.dashboard import dashboards, follow
+
+    ports = {"optuna": optuna_port, "tensorboard": tensorboard_port}
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it tidies up.
+    with suppress(KeyboardInterrupt), dashboards(folder, ports) as (addresses, events):
+        say(f"Optuna: {addresses['optuna']}\nTensorBoard: {addresses['tensorboard']}")
+        say("They follow the sweep until Ctrl-C.")
+        finish(addresses, as_json)
+        for address in addresses.values() if console.is_terminal and not no_browser else ():
+            webbrowser.open(address)
+        follow(events)
 
 
 @app.command(name="pull", sort_key=4)

@@ -27,6 +27,9 @@ class Stage:
 
 class MethodSettings(Section):
     tie_break: ClassVar[Literal["structure", "diversity"]]
+    critic_terms: ClassVar[tuple[str, ...]]
+    even_critic_loss: ClassVar[float]
+    """The sum of those terms for a critic that cannot tell real from generated."""
     architecture: ClassVar[tuple[str, ...]]
     """The settings that the weights' shapes depend on."""
     any_size: ClassVar[bool] = False

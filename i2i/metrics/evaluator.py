@@ -20,7 +20,16 @@ from i2i.metrics.yardsticks import Yardsticks
 from i2i.training.device import Execution
 
 Pair = tuple[int, int]
-MEANS = ("structure", "diversity", "brightness", "lpips", "psnr", "ssim", "path_length")
+MEANS: tuple[str, ...] = (
+    "structure",
+    "diversity",
+    "brightness",
+    "lpips",
+    "psnr",
+    "ssim",
+    "path_length",
+)
+MEANS += ("style_response",)
 
 
 class Scored(NamedTuple):
@@ -142,6 +151,10 @@ class Evaluator:
                     pixels.append(to_pixels(images))
                 outputs = torch.stack(pixels, dim=1)
                 found[mode].append(probes.of_outputs(rows, inputs, before, outputs) | path)
+                if not testing:
+                    found[mode][-1] |= probes.of_swap(
+                        inputs, content, styles[mode][0, rows], pixels[0]
+                    )
         if not torch.stack(finite).all():  # Only now, since reading it makes the host wait.
             raise Diverged("the averaged networks give pixels that are not finite")
         by_mode = {mode: joined(batches) for mode, batches in found.items()}
@@ -163,6 +176,9 @@ class Evaluator:
             values |= real.precision_and_recall(features)
             if classifier := sticks.features.classifier:
                 values["inception_score"] = inception_score(classifier(features))
+        if "swap_gaps" in found:
+            of_outputs, of_inputs = found["swap_gaps"].sum(dim=0)
+            values["input_response"] = (of_outputs / of_inputs).item()
         if "confusion" in found:
             values |= segmentation_scores(found["confusion"].sum(dim=0))
             by_source["pixel_accuracy"] = pixel_accuracy(found["confusion"])

@@ -44,6 +44,7 @@ class Probes:
         }
         if several:
             found["diversity"] = diversity(after)
+            found["style_response"] = _gap(outputs[:, 0], outputs[:, 1])
         if self.role == "validation":
             return found
         if several and sticks.lpips:
@@ -67,6 +68,15 @@ class Probes:
             errors = [self.paired_errors(rows, inputs[:, None]) for rows, inputs in batches]
             found |= joined(errors)
         return found
+
+    def of_swap(self, inputs: Tensor, content: Tensor, style: Tensor, outputs: Tensor) -> Tensors:
+        """How far each output moves if it keeps its style and takes its neighbour's input."""
+        swapped = outputs.roll(1, dims=0)
+        if self.translator.style_modes:
+            swapped = to_pixels(self.translator.decode(content.roll(1, dims=0), style.contiguous()))
+        return {
+            "swap_gaps": torch.stack([_gap(outputs, swapped), _gap(inputs, inputs.roll(1, 0))], 1)
+        }
 
     def of_path(self, content: Tensor) -> Tensors:
         settings, translator, found = self.sticks.settings, self.translator, {}
@@ -122,6 +132,10 @@ class Probes:
 
 def joined(batches: list[Tensors]) -> Tensors:
     return {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def _gap(a: Tensor, b: Tensor) -> Tensor:
+    return (a.float() - b).abs().mean(dim=(1, 2, 3))
 
 
 def _for_each(measure: Callable[[Tensor], Tensor], outputs: Tensor) -> Tensor:

@@ -19,6 +19,8 @@ class Scores(BaseModel):
     structure: float | None = None
     diversity: float | None = None
     brightness: float | None = None
+    input_response: float | None = None
+    style_response: float | None = None
     outputs_per_source: int = 1
     inception_score: float | None = None
     precision: float | None = None
@@ -93,11 +95,16 @@ class Measurement(BaseModel):
         return self.main.kid < self.modes[UNTRANSLATED].kid
 
 
+def tied(candidates: Mapping[Candidate, Scores]) -> list[Candidate]:
+    """Those within one standard error of the best KID."""
+    best = min(candidates.values(), key=lambda scores: scores.kid)
+    return [key for key, scores in candidates.items() if scores.kid <= best.kid + best.kid_error]
+
+
 def choose(
     candidates: Mapping[Candidate, Scores], tie_break: Literal["structure", "diversity"]
 ) -> Candidate:
-    """Those within one standard error of the best KID are tied. Realism alone picks inventions."""
-    best = min(candidates.values(), key=lambda scores: scores.kid)
-    tied = [key for key, scores in candidates.items() if scores.kid <= best.kid + best.kid_error]
+    """Realism alone picks inventions."""
     sign = 1 if tie_break == "structure" else -1
-    return min(tied, key=lambda k: (sign * getattr(candidates[k], tie_break), candidates[k].kid))
+    rivals = tied(candidates)
+    return min(rivals, key=lambda k: (sign * getattr(candidates[k], tie_break), candidates[k].kid))

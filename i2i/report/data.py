@@ -4,20 +4,22 @@ from i2i.data.shards import Manifest, Summary
 from i2i.report.text import MOST_NAMED, say, show_table
 
 
+def summary_grid(manifest: Manifest) -> list[list[str]]:
+    """The headings, and then a row for each domain in each split."""
+    rows = [["split", "domain", "images", "sizes", "grey", "16-bit", "unreadable", "duplicates"]]
+    for split, domains in manifest.summaries.items():
+        for domain, each in domains.items():
+            deep = f"{each.deep}, from {each.span[0]} to {each.span[1]}" if each.span else 0
+            cells = _sizes(each), each.grey, deep, each.unreadable, each.duplicates
+            rows.append([split, domain, f"{manifest.counts[split][domain]:,}", *map(str, cells)])
+    return rows
+
+
 def show_summaries(manifest: Manifest) -> None:
-    groups = [(s, d, each) for s, own in manifest.summaries.items() for d, each in own.items()]
-    show_table(
-        ("split", "domain", "images", "sizes", "grey", "16-bit", "unreadable", "duplicates"),
-        [
-            (
-                *(split, domain, f"{manifest.counts[split][domain]:,}", _sizes(each), each.grey),
-                f"{each.deep}, from {each.span[0]} to {each.span[1]}" if each.span else 0,
-                *(each.unreadable, each.duplicates),
-            )
-            for split, domain, each in groups
-        ],
-    )
-    if leaks := [path for _, _, each in groups for path in each.also_in_training]:
+    headings, *rows = summary_grid(manifest)
+    show_table(headings, rows)
+    summaries = [each for domains in manifest.summaries.values() for each in domains.values()]
+    if leaks := [path for each in summaries for path in each.also_in_training]:
         say(
             f"{len(leaks):,} held-out image(s) are also training images. Only the papers' "
             f"experiments score them: {', '.join(leaks[:MOST_NAMED])}"

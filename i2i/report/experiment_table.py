@@ -1,7 +1,5 @@
 """An experiment's result: each variant's mean ± deviation over its seeds, beside the paper's."""
 
-import csv
-import io
 import re
 import statistics
 from collections.abc import Mapping, Sequence
@@ -10,6 +8,7 @@ from typing import NamedTuple
 
 from i2i.config import ExperimentSettings
 from i2i.metrics.scores import UNTRANSLATED, Measurement
+from i2i.report.spreadsheet import as_csv
 from i2i.report.text import HEADINGS, markdown_literal, number
 
 LATEX_SIGNS = {"±": r"$\pm$", "×": r"$\times$", "γ": r"$\gamma$", "\\": r"\textbackslash{}"}
@@ -76,20 +75,14 @@ class ExperimentTable:
         return [headings, *rows.values()]
 
     def files(self) -> dict[str, bytes]:
-        texts = {"md": self._markdown(), "csv": self._csv(), "tex": self._latex()}
-        return {f"table.{ending}": text.encode() for ending, text in texts.items()}
+        rows = [cell._asdict() | {"comparable": not self.caveat()} for cell in self.cells()]
+        texts = {"table.md": self._markdown(), "table.tex": self._latex()}
+        return {name: text.encode() for name, text in texts.items()} | {"table.csv": as_csv(rows)}
 
     def _markdown(self) -> str:
         headings, *rows = ([markdown_literal(cell) for cell in row] for row in self.grid())
         lines = [f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows)]
         return "\n".join([*lines, "", markdown_literal(self.notes()), ""])
-
-    def _csv(self) -> str:
-        """A variant's name cannot begin as a formula does, so no cell needs a guard."""
-        writer = csv.writer(text := io.StringIO())
-        writer.writerow([*Cell._fields, "comparable"])
-        writer.writerows([*cell, not self.caveat()] for cell in self.cells())
-        return text.getvalue()
 
     def _latex(self) -> str:
         headings, *rows = (" & ".join(map(_latex_literal, row)) + r" \\" for row in self.grid())

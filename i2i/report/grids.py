@@ -1,6 +1,6 @@
 """Pictures of what a model does: inputs on the left, and a column for each θ or style."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw
 
 from i2i.data.cache import Images
 from i2i.data.images import as_image, encode_png
+from i2i.data.views import with_channels
 from i2i.inference.model import Model, Style
 
 THETAS = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -46,6 +47,27 @@ def sample_grids(model: Model, held_out: Callable[[int], Images]) -> dict[str, b
                 output = _translated(model, inputs[:1], style)[0]
                 guided[-1] += [Cell(f"reference: {to}", reference), Cell("in that style", output)]
     return _files({"samples.png": samples, "samples-reference.png": guided})
+
+
+def comparison(model: Model, held_out: Callable[[int], Images]) -> bytes:
+    """Inputs above their outputs, with no captions: a report stacks these for all trials."""
+    pairs, columns = _some_pairs(model)[:ROWS], []
+    for turn, (source, target) in enumerate(pairs):
+        images, each = held_out(source), ROWS // len(pairs)
+        inputs = images[(turn + np.arange(min(each, len(images)))) % len(images)]
+        outputs = _translated(model, inputs, model.style(model.card.domains[target]))
+        columns += [
+            np.vstack([with_channels(x, 3) for x in both])
+            for both in zip(inputs, outputs, strict=True)
+        ]
+    return encode_png(np.rint(np.hstack(columns)).astype(np.uint8))
+
+
+def before_and_after(model: Model, cases: Sequence[tuple[np.ndarray, str]]) -> bytes:
+    """Each case is an input and its target."""
+    inputs = [Cell(f"{number}", pixels) for number, (pixels, _) in enumerate(cases, start=1)]
+    outputs = [Cell(f"to {to}", _translated(model, x[None], model.style(to))[0]) for x, to in cases]
+    return encode_png(np.asarray(_draw([inputs, outputs])))
 
 
 def paper_grids(model: Model, held_out: Callable[[int], Images]) -> dict[str, bytes]:

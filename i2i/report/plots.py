@@ -32,7 +32,7 @@ def discrimination(points: Mapping[str, Mapping[str, float]]) -> bytes:
         centre, colour = (d["d_real"], d["d_fake"]), f"C{number}"
         sides = 2 * d["d_real_deviation"], 2 * d["d_fake_deviation"]
         axes.add_patch(Ellipse(centre, *sides, color=colour, alpha=0.2))
-        axes.plot(*centre, "o", color=colour, label=f"{_literal(name)}: γ = {d['gamma']:.2f}")
+        axes.plot(*centre, "o", color=colour, label=f"{literal(name)}: γ = {d['gamma']:.2f}")
     axes.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
     axes.legend(loc="upper left")
     return _png(axes)
@@ -43,14 +43,14 @@ def boundaries(logits: Mapping[str, np.ndarray]) -> bytes:
     axes, first = _axes("held-out image", "C(real)"), 0
     for name, own in logits.items():
         shown = own[:BOUNDARY_SAMPLES]
-        axes.plot(first + np.arange(len(shown)), shown, ".-", linewidth=0.5, label=_literal(name))
+        axes.plot(first + np.arange(len(shown)), shown, ".-", linewidth=0.5, label=literal(name))
         first += len(shown)
     axes.axhline(0, linestyle="--", color="grey", label="a static boundary")
     axes.legend()
     return _png(axes)
 
 
-def _literal(name: str) -> str:
+def literal(name: str) -> str:
     """Matplotlib reads formulas between dollars, and leaves out a label that begins with _."""
     return " " + name.replace("$", r"\$")
 

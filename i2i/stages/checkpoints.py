@@ -1,9 +1,11 @@
 """A trial's checkpoints: stored on a thread while training goes on, and verified when read."""
 
 import hashlib
+import operator
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 from safetensors.torch import load
 
@@ -33,7 +35,7 @@ class Checkpoints:
         self.folder = folder
         self.stored = record.model_copy(deep=True)
         self.thread = ThreadPoolExecutor(1)
-        self.waiting: deque[Future[None]] = deque()
+        self.waiting: deque[Future[Any]] = deque()
 
     def store(self, record: TrialRecord, state: Tensors | None, writes: Sequence[Write]) -> None:
         """`writes` store the other files that the record names, from copies of their own."""
@@ -55,6 +57,10 @@ class Checkpoints:
             self.folder.tidy(record)
 
         self.waiting.append(self.thread.submit(write_all))
+
+    def note(self, writes: Sequence[Write]) -> None:
+        """For files that no record names."""
+        self.waiting.append(self.thread.submit(lambda: list(map(operator.call, writes))))
 
     def busy(self) -> bool:
         """Raises the error of a checkpoint that could not be stored."""

@@ -51,7 +51,8 @@ class Cluster(ExitStack):
     def connect(self) -> None:
         if ray.is_initialized():
             return
-        self.enter_context(redirect_stdout(sys.stderr))  # Ray prints warnings, and --json must not.
+        # Ray prints its internal warnings there. They stay in its own logs.
+        self.enter_context(redirect_stdout(self.enter_context(Path(os.devnull).open("w"))))  # noqa: SIM115
         self.callback(ray.shutdown)
         if not is_embedded():
             ray.init(**QUIET)

@@ -12,12 +12,11 @@ from i2i.inference.model import Model
 from i2i.metrics.evaluator import Evaluator, Findings
 from i2i.metrics.scores import UNTRANSLATED, Measurement
 from i2i.metrics.yardsticks import Yardsticks
-from i2i.report.grids import paper_grids, sample_grids
+from i2i.report.grids import before_and_after, comparison, paper_grids, sample_grids
 from i2i.stages.jobs import Task
+from i2i.stages.records import CHANGED_MOST, COMPARISON, SOURCES, most_changed
 from i2i.stages.tables import as_parquet
 from i2i.training.device import Execution
-
-SOURCES = "sources.parquet"
 
 
 def use_cores(compute: ComputeSettings) -> None:
@@ -50,8 +49,16 @@ def assess(
         return evaluator.sticks.images(evaluator.source_role(role), domain, model.translator.view)
 
     files = sample_grids(model, held_out)
-    if role == "test":
-        files[SOURCES] = as_parquet(_source_rows(evaluator, findings))
+    if role == "validation":
+        files[COMPARISON] = comparison(model, held_out)
+    else:
+        files[SOURCES] = as_parquet(rows := _source_rows(evaluator, findings))
+        domain = model.card.domains.index
+        cases = [
+            (held_out(domain(r["source"])).read(r["number"]), r["target"])
+            for r in most_changed(rows)
+        ]
+        files[CHANGED_MOST] = before_and_after(model, cases)
         if evaluator.settings.figures:
             files |= paper_grids(model, held_out) | _plots(findings, model.card.domains)
     return findings.measurement, files
@@ -62,7 +69,13 @@ def _source_rows(evaluator: Evaluator, findings: Findings) -> list[dict[str, Any
     for ((source, target), mode), scores in findings.by_source.items():
         paths = sticks.sources(evaluator.source_role("test"), source, sticks.view).column("path")
         rows += [
-            {"path": path, "source": names[source], "target": names[target], "mode": mode}
+            {
+                "path": path,
+                "number": place,
+                "source": names[source],
+                "target": names[target],
+                "mode": mode,
+            }
             | {name: float(values[place]) for name, values in scores.items()}
             for place, path in enumerate(paths)
             if scores

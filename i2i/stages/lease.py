@@ -25,7 +25,7 @@ RELEASED = b"released"
 def lease(sweep: Location) -> Iterator[None]:
     folder = sweep / "lease"
     taken = UserError(f"Another driver is running {sweep}. Stop it, or use another --name.")
-    number = max((int(name) for name in folder.children() if name.isdigit()), default=0)
+    number = _latest(folder)
     if number and _is_renewed(folder / str(number)):
         raise taken
     mine, successor = folder / str(number + 1), folder / str(number + 2)
@@ -60,6 +60,16 @@ def lease(sweep: Location) -> Iterator[None]:
         signal.signal(signal.SIGUSR2, handler)
         with suppress(StorageError):
             mine.write(RELEASED)
+
+
+def is_released(sweep: Location) -> bool:
+    """The last driver has left in good order."""
+    number = _latest(folder := sweep / "lease")
+    return not number or (folder / str(number)).read() == RELEASED
+
+
+def _latest(folder: Location) -> int:
+    return max((int(name) for name in folder.children() if name.isdigit()), default=0)
 
 
 def _is_renewed(file: Location) -> bool:

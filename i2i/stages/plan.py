@@ -2,20 +2,25 @@
 
 import hashlib
 import json
+import platform
+import time
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from i2i.config import Range
-from i2i.data.shards import Manifest
+from i2i.data.shards import Manifest, printable
 from i2i.errors import UserError
 from i2i.metrics.scores import MODES
 from i2i.report.text import HEADINGS, say, show_table
 from i2i.settings import Settings
-from i2i.stages.records import Identity, SweepFolder
+from i2i.stages.records import Identity, Launch, PlannedStage, SweepFolder
 from i2i.stages.space import planned_work
 from i2i.storage import Location
+
+PACKAGES = ("i2i", "torch", "ray", "optuna", "pillow")
 
 
 def storage_root(storage: str) -> Location:
@@ -81,9 +86,17 @@ def find_sweep(
     return sweep
 
 
-def store_config(sweep: SweepFolder, settings: Settings) -> None:
+def store_launch(sweep: SweepFolder, settings: Settings, data: Location) -> None:
     text = yaml.safe_dump(settings.document(), sort_keys=False, allow_unicode=True)
     sweep.config.write(text.encode())
+    plan = [
+        PlannedStage(**work._asdict() | {"stage": work.stage.name})
+        for work in planned_work(settings)
+    ]
+    versions = {"Python": platform.python_version()} | {name: version(name) for name in PACKAGES}
+    Launch(started=time.time(), data=printable(str(data)), plan=plan, versions=versions).write(
+        sweep.launch
+    )
 
 
 def _span(values: Range) -> str:

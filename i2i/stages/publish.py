@@ -73,6 +73,7 @@ def result_rows(
         test = tested[record.id].test if record.id in tested else None
         row: dict[str, Any] = {"trial": record.id, "winner": record.id in winners}
         row |= record.model_dump(exclude={"format", "id", "values", "validations", "states"})
+        row["warnings"] = "; ".join(record.warnings)
         row |= {f"{record.method}.{name}": value for name, value in record.values.items()}
         if record.best_step:
             validation = record.validations[record.best_step]

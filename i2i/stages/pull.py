@@ -3,6 +3,7 @@
 from i2i.errors import UserError
 from i2i.inference.card import CARD, ModelCard, copy_model, read_card
 from i2i.methods import METHODS
+from i2i.stages.overview import open_sweep
 from i2i.stages.records import Pointer, SweepFolder, best_so_far
 from i2i.storage import Location
 
@@ -11,19 +12,18 @@ def pull(
     location: Location, out: Location, method: str | None, trial: str | None
 ) -> dict[str, ModelCard]:
     """Puts each model in `out/<method>`."""
-    sweep = SweepFolder(location)
-    if not sweep.identity.exists():
-        near = [str(location / "sweeps" / name) for name in (location / "sweeps").children()]
-        remedy = f"It holds {', '.join(near)}." if near else "Give ROOT/sweeps/NAME."
-        raise UserError(f"{location} is not a sweep. {remedy}")
+    sweep = open_sweep(location)
     sources = _sources(sweep, trial)
     try:
-        return _copy(sources, out, method)
+        cards = _copy(sources, out, method)
     except (FileNotFoundError, UserError):
         # A trial that ends removes all its models but the best, which may have become another.
         if (now := _sources(sweep, trial)) == sources:
             raise
-        return _copy(now, out, method)
+        cards = _copy(now, out, method)
+    for name in cards if sweep.report.exists() else ():
+        (out / name / sweep.report.name).write(sweep.report.read())
+    return cards
 
 
 def find_model(location: Location, method: str | None) -> Location:

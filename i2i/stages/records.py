@@ -3,13 +3,36 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from i2i.config import Value
 from i2i.data.ahead import ahead, threads_for
 from i2i.methods import METHODS
 from i2i.metrics.scores import Measurement, Scores, choose
 from i2i.storage import Location, Stored
+
+SAMPLES = "samples.png"
+COMPARISON = "comparison.png"
+SOURCES = "sources.parquet"
+CHANGED_MOST = "changed-most.png"
+MOST_CHANGED = 6
+
+
+class PlannedStage(BaseModel):
+    method: str
+    stage: str
+    trials: int
+    steps: int
+    batch: int
+
+
+class Launch(Stored):
+    """The latest."""
+
+    started: float
+    data: str
+    plan: list[PlannedStage]
+    versions: dict[str, str]
 
 
 class Identity(Stored):
@@ -43,6 +66,11 @@ class TrialRecord(Stored):
     cpu_worker_seconds: float = 0
     validations: dict[int, Measurement] = Field(default_factory=dict)
     best_step: int | None = None
+    warnings: list[str] = Field(default_factory=list)
+    """What was going wrong at the last validation."""
+
+    def order(self) -> tuple[str, int, str]:
+        return self.method, len(self.id), self.id
 
     @property
     def ended(self) -> bool:
@@ -56,11 +84,21 @@ class TrialRecord(Stored):
     def best_scores(self) -> Scores | None:
         return self.validations[self.best_step].main if self.best_step else None
 
-    @property
-    def seconds_left(self) -> float | None:
-        done = self.step - self.first_step
-        running = not self.ended and done > 0
-        return self.seconds * (self.last_step - self.step) / done if running else None
+
+class Pulse(Stored):
+    """A running trial's sign of life between checkpoints. Nothing continues from it."""
+
+    at: float
+    record: TrialRecord
+
+
+def most_changed(sources: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Of the rows of `SOURCES`, those whose structure changed most, each image once."""
+    rising = sorted(
+        (r for r in sources if r.get("structure") is not None), key=lambda r: r["structure"]
+    )
+    worst = {(row["source"], row["number"]): row for row in rising}
+    return sorted(worst.values(), key=lambda row: -row["structure"])[:MOST_CHANGED]
 
 
 def best_so_far(records: list[TrialRecord]) -> dict[str, TrialRecord]:
@@ -87,6 +125,19 @@ class TrialFolder:
 
     def record(self) -> TrialRecord | None:
         return TrialRecord.read(self.record_file) if self.record_file.exists() else None
+
+    @property
+    def pulse_file(self) -> Location:
+        return self.location / "pulse.json"
+
+    def pulse(self) -> Pulse | None:
+        return Pulse.read(self.pulse_file) if self.pulse_file.exists() else None
+
+    def samples(self, step: int) -> Location:
+        return self.location / "samples" / f"{step}.png"
+
+    def comparison(self, step: int) -> Location:
+        return self.location / "samples" / f"{step}-{COMPARISON}"
 
     def state(self, step: int) -> Location:
         return self.location / "state" / f"{step}.safetensors"
@@ -118,6 +169,14 @@ class SweepFolder:
         return self.location / "config.yaml"
 
     @property
+    def launch(self) -> Location:
+        return self.location / "launch.json"
+
+    @property
+    def report(self) -> Location:
+        return self.location / "report.html"
+
+    @property
     def compiled(self) -> Location:
         return self.location / "compiled"
 
@@ -131,7 +190,7 @@ class SweepFolder:
     def records(self) -> list[TrialRecord]:
         folders = map(self.trial, (self.location / "trials").children())
         records = ahead(TrialFolder.record, folders, threads_for(self.location))
-        return sorted(filter(None, records), key=lambda r: (r.method, len(r.id), r.id))
+        return sorted(filter(None, records), key=TrialRecord.order)
 
     def pointer(self, method: str) -> Location:
         return self.location / "models" / f"{method}.json"

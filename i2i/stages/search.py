@@ -5,12 +5,14 @@ handed the interrupted trials and then those still missing.
 """
 
 import tempfile
+from collections.abc import Callable
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
 from ray import tune
 from ray.tune.progress_reporter import TrialProgressCallback
 from ray.tune.search import Searcher
+from ray.tune.trainable import wrap_function
 
 from i2i.methods.settings import MethodSettings
 from i2i.metrics.scores import choose
@@ -25,6 +27,7 @@ from i2i.stages.jobs import Task, TrialJob
 from i2i.stages.records import SweepFolder, TrialRecord
 from i2i.stages.space import planned_work, space_of
 from i2i.stages.study import Halving, Study, rung_steps
+from i2i.stages.trackers import tracker_callbacks
 from i2i.stages.train import train
 from i2i.stages.worker import prepare_scoring
 
@@ -84,22 +87,43 @@ class StagePlan:
         train(job, halving, self.allocation, self.on_cluster)
 
 
+def _driver(plan: StagePlan) -> type[tune.Trainable]:
+    def trial(config: dict[str, Any]) -> None:
+        plan.drive(config)
+
+    class TrialDriver(wrap_function(trial)):  # type: ignore[misc]
+        def __repr__(self) -> str:
+            """Its name in Ray's dashboard."""
+            return f"{plan.sweep.location.name} {self.config['id']}"
+
+    return TrialDriver
+
+
 @dataclass
 class Running:
     number: int
     job: TrialJob
     spent_before: float
     stored: int
+    warned: list[str] = field(default_factory=list)
+    """Without their figures, so that each is said once."""
 
 
 class StudySearcher(Searcher):
     """Hands the study's trials to Tune, and what they store back to the study."""
 
     def __init__(
-        self, study: Study, plan: StagePlan, wanted: int, progress: Progress, purse: Purse
+        self,
+        study: Study,
+        plan: StagePlan,
+        wanted: int,
+        progress: Progress,
+        purse: Purse,
+        changed: Callable[[], None],
     ) -> None:
         super().__init__()
         self.study, self.plan, self.progress, self.purse = study, plan, progress, purse
+        self.changed = changed
         self.queue = study.to_run(wanted)
         self.running: dict[str, Running] = {}
         self.said: set[str] = set()
@@ -134,10 +158,16 @@ class StudySearcher(Searcher):
                 if note not in self.said:
                     self.said.add(note)
                     say(f"  {job.id} {note}")
+            warned = [warning.partition(":")[0] for warning in result.get("warnings", ())]
+            if warned != running.warned:
+                running.warned = warned
+                for warning in result["warnings"] or ["has recovered"]:
+                    say(f"  {job.id} {warning}")
             self.progress.advance(job.id, job.share_done(result["step"]))
             if result["stored"] != running.stored:
                 running.stored = result["stored"]
                 self.study.record(running.number, job.record())
+                self.changed()
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
@@ -147,6 +177,7 @@ class StudySearcher(Searcher):
         self.study.record(running.number, record)
         self.purse.settle(trial_id, record.device_seconds - running.spent_before)
         self.progress.set(job.id, 1)
+        self.changed()
         if record.state == "crashed" or (error and not record.ended):
             # It stays unfinished in the study, so the next launch tries it again.
             self.crashed.append(job.id)
@@ -166,6 +197,8 @@ class Search:
     sweep: SweepFolder
     cluster: Cluster
     budget: Budget
+    changed: Callable[[], None]
+    """Called when a trial has stored something."""
     crashed: list[str] = field(default_factory=list)
     over_budget: bool = False
     stages_begun: int = 0
@@ -219,15 +252,16 @@ class Search:
         resources = tune.PlacementGroupFactory(
             [{"memory": 1e6}], bundle_label_selector=[beside_driver()]
         )
+        trackers = tracker_callbacks(self.settings.trackers, self.sweep.location.name)
         purse = Purse(allowance, left, allocation.trials_at_once)
         with (
             stage_progress(label, left) as progress,
             tempfile.TemporaryDirectory(prefix="i2i-tune-") as scratch,
             environment(TUNE_ENVIRONMENT),
         ):
-            searcher = StudySearcher(study, plan, wanted, progress, purse)
+            searcher = StudySearcher(study, plan, wanted, progress, purse, self.changed)
             tune.Tuner(
-                tune.with_resources(lambda config: plan.drive(config), resources),
+                tune.with_resources(_driver(plan), resources),
                 tune_config=tune.TuneConfig(
                     search_alg=searcher,
                     num_samples=left,
@@ -236,7 +270,10 @@ class Search:
                     trial_dirname_creator=lambda trial: trial.config["id"],
                 ),
                 run_config=tune.RunConfig(
-                    name="stage", storage_path=scratch, verbose=0, callbacks=[NoTrialLines()]
+                    name="stage",
+                    storage_path=scratch,
+                    verbose=0,
+                    callbacks=[NoTrialLines(), *trackers],
                 ),
             ).fit()
         self.crashed += searcher.crashed

@@ -1,58 +1,80 @@
-"""Where a sweep stands, from its stored records. It needs neither Ray nor torch."""
+"""`i2i status`. It needs neither Ray nor torch."""
 
 from typing import Any
 
 from i2i.errors import UserError
-from i2i.methods import METHODS
 from i2i.report.text import SCORE_HEADINGS, duration, say, score_cells, searched_values, show_table
-from i2i.stages.records import SweepFolder, best_so_far
+from i2i.stages.overview import Overview
+from i2i.stages.records import SweepFolder, TrialRecord
 from i2i.storage import Location
+
+TRIAL_HEADINGS = ("trial", "searched", "state", "step", "time", "best at", *SCORE_HEADINGS)
 
 
 def show_status(location: Location) -> dict[str, Any]:
     """Of a sweep, or of each sweep in a storage root."""
-    if (sweep := SweepFolder(location)).config.exists():
-        return _show_sweep(sweep)
+    if (sweep := SweepFolder(location)).launch.exists():
+        overview = Overview.read(sweep)
+        say(f"{location}\n{overview.headline()}")
+        show_trials(overview)
+        published = ", ".join(overview.published) or "none"
+        say(f"GPU-hours spent: {overview.gpu_hours:.2f}. Published: {published}.")
+        return _described(overview)
     folders = (SweepFolder(location / "sweeps" / name) for name in (location / "sweeps").children())
-    if sweeps := [_show_sweep(sweep) for sweep in folders if sweep.config.exists()]:
-        return {"sweeps": sweeps}
-    raise UserError(f"{location} is no sweep and holds none. Give ROOT/sweeps/NAME, or ROOT.")
-
-
-def _show_sweep(sweep: SweepFolder) -> dict[str, Any]:
-    records = sweep.records()
-    best = {method: record.id for method, record in best_so_far(records).items()}
-    published = [name for name in METHODS if sweep.pointer(name).exists()]
-    gpu_seconds = sum(record.gpu_seconds for record in records)
-
-    say(f"{sweep.location}, as of each trial's last checkpoint. A star marks the best so far.")
+    if not (overviews := [Overview.read(sweep) for sweep in folders if sweep.launch.exists()]):
+        raise UserError(f"{location} is no sweep and holds none. Give ROOT/sweeps/NAME, or ROOT.")
     show_table(
-        ("trial", "searched", "state", "step", "time", "left", *SCORE_HEADINGS),
+        ("sweep", "trials", "warnings", "GPU-hours", "best", "state"),
         [
             (
-                record.id + " *" * (record.id in best.values()),
-                searched_values(record.values) if record.values else "-",
-                record.state,
-                f"{record.step:,} of {record.last_step:,}",
-                duration(record.seconds),
-                duration(record.seconds_left) if record.seconds_left else "-",
-                *score_cells(record.best_scores),
+                *(each.sweep.location.name, len(each.records)),
+                *(sum(len(record.warnings) for record in each.records), f"{each.gpu_hours:.2f}"),
+                *(", ".join(record.id for record in each.best.values()) or "-", each.headline()),
             )
-            for record in records
+            for each in overviews
         ],
     )
-    for record in records:
-        if record.error:
-            say(f"{record.id} {record.state}: {record.error}")
-    say(f"GPU-hours spent: {gpu_seconds / 3600:.2f}. Published: {', '.join(published) or 'none'}.")
+    return {"sweeps": list(map(_described, overviews))}
+
+
+def show_trials(overview: Overview) -> None:
+    say("Each trial has the validation scores of its best step. A star marks the best trial.")
+    show_table(TRIAL_HEADINGS, [trial_cells(overview, record) for record in overview.records])
+    for record in overview.records:
+        for remark in remarks(record):
+            say(f"{record.id} {remark}")
+
+
+def trial_cells(overview: Overview, record: TrialRecord) -> list[str]:
+    return [
+        record.id + " *" * any(record.id == best.id for best in overview.best.values()),
+        searched_values(record.values) if record.values else "-",
+        "stopped" if record.state == "running" and overview.stopped else record.state,
+        f"{record.step:,} of {record.last_step:,}",
+        duration(record.seconds),
+        f"{record.best_step:,}" if record.best_step else "-",
+        *score_cells(record.best_scores),
+    ]
+
+
+def remarks(record: TrialRecord) -> list[str]:
+    return [*[f"{record.state}: {record.error}"] * bool(record.error), *record.warnings]
+
+
+def _described(overview: Overview) -> dict[str, Any]:
+    seconds, unknown = overview.seconds_left()
     return {
-        "uri": str(sweep.location),
+        "uri": str(overview.sweep.location),
+        "stage": overview.stage(),
+        "running": not overview.stopped,
+        "progress": overview.share_done(),
+        "seconds_left": None if unknown else seconds,
         "trials": [
             record.model_dump(exclude={"format", "validations", "states"})
-            | {"scores": record.best_scores and record.best_scores.model_dump()}
-            for record in records
+            | {"scores": record.best_scores and record.best_scores.model_dump(exclude_none=True)}
+            for record in overview.records
         ],
-        "best": best,
-        "published": published,
-        "gpu_hours": gpu_seconds / 3600,
+        "best": {method: record.id for method, record in overview.best.items()},
+        "published": list(overview.published),
+        "gpu_hours": overview.gpu_hours,
     }

@@ -1,5 +1,6 @@
 """One stage's Optuna study. It outlives every launch, and says which trials are still to run."""
 
+import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,8 +11,9 @@ from optuna.trial import TrialState
 
 from i2i.methods.settings import MethodSettings
 from i2i.metrics.scores import Scores
+from i2i.report.text import MAIN_SCORES
 from i2i.stages.journal import open_journal
-from i2i.stages.records import TrialRecord
+from i2i.stages.records import SAMPLES, TrialRecord
 from i2i.stages.space import SPREAD_TRIALS, Space
 from i2i.storage import Location
 
@@ -61,13 +63,38 @@ class Study:
         for step, measurement in record.validations.items():
             if step not in known.intermediate_values:
                 self._live(number).report(measurement.main.kid, step)
+        self._describe(known, record)
         if record.state == "complete" and record.best_step:
             self.study.tell(number, record.validations[record.best_step].main.kid)
         elif record.state == "pruned":
             self.study.tell(number, state=TrialState.PRUNED)
         elif record.state == "failed":
-            self._live(number).set_user_attr("error", record.error)
             self.study.tell(number, state=TrialState.FAIL)
+
+    def _describe(self, known: optuna.trial.FrozenTrial, record: TrialRecord) -> None:
+        """For optuna-dashboard. Each change is an object in the journal, so none is repeated."""
+        live, scores = self._live(known.number), record.best_scores
+        described = {
+            "trial": record.id,
+            "error": record.error,
+            "warnings": "; ".join(record.warnings),
+        }
+        if scores and record.ended:
+            described |= scores.model_dump(include=set(MAIN_SCORES))
+        for key, value in described.items():
+            if (value or None) != (known.user_attrs.get(key) or None):
+                live.set_user_attr(key, value)
+        name = record.id.encode().hex()
+        if scores and f"artifacts:{name}" not in known.system_attrs:
+            grid = {
+                "artifact_id": name,
+                "filename": SAMPLES,
+                "mimetype": "image/png",
+                "encoding": None,
+            }
+            live.storage.set_trial_system_attr(
+                known._trial_id, f"artifacts:{name}", json.dumps(grid)
+            )
 
     def _trials(self, *states: TrialState) -> list[optuna.trial.FrozenTrial]:
         return self.study.get_trials(deepcopy=False, states=states or None)

@@ -14,14 +14,11 @@ from i2i.inference.card import WEIGHTS, ModelCard
 from i2i.metrics.networks import fetch_weights
 from i2i.report.experiment_table import ExperimentTable
 from i2i.report.model_card import target_flag
+from i2i.report.spreadsheet import as_csv
 from i2i.report.text import (
-    SCORE_HEADINGS,
     say,
-    score_cells,
-    searched_values,
     show_measurement,
     show_rejected,
-    show_table,
 )
 from i2i.settings import Settings
 from i2i.stages import demo, is_embedded
@@ -32,12 +29,16 @@ from i2i.stages.experiment import conclude, main_trial, show_experiment
 from i2i.stages.ingest import ingest
 from i2i.stages.jobs import Task
 from i2i.stages.lease import lease
-from i2i.stages.plan import check_plan, find_sweep, show_plan, storage_root, store_config
+from i2i.stages.overview import Overview
+from i2i.stages.plan import check_plan, find_sweep, show_plan, storage_root, store_launch
 from i2i.stages.publish import RESULTS, Publisher, result_rows
 from i2i.stages.records import SweepFolder, TrialRecord, best_so_far
+from i2i.stages.reporting import fresh_report, write_report
 from i2i.stages.search import Search
 from i2i.stages.start import Start, starting
+from i2i.stages.status import show_trials
 from i2i.stages.tables import write_rows
+from i2i.stages.trackers import check_trackers
 from i2i.storage import Location
 
 
@@ -58,6 +59,7 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
     root, started = storage_root(settings.storage), time.time()
     settings, start = starting(settings)
     check_plan(settings)
+    check_trackers(settings.trackers)
     if settings.data is None:
         say("No --data was given, so this is the demo: drawn landscapes in three domains.")
         found, counts = None, demo.TRAINING_COUNTS
@@ -94,10 +96,12 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
         tasks = {name: _task(settings, name, dataset, root, start) for name in settings.methods()}
         sweep = find_sweep(root, settings, dataset.manifest, weights)
         say(f"Sweep: {sweep.location}")
-        with lease(sweep.location):
-            store_config(sweep, settings)
-            search = Search(settings, sweep, cluster, Budget(settings, started))
+        with lease(sweep.location), fresh_report(sweep, dataset.manifest) as refresh:
+            store_launch(sweep, settings, dataset.location)
+            say(f"Watch it with: {_program()} dashboard {shlex.quote(str(sweep.location))}")
+            search = Search(settings, sweep, cluster, Budget(settings, started), refresh)
             outcome = _search_and_publish(search, tasks)
+    write_report(sweep, dataset.manifest, outcome.table)
 
     show_rejected(dataset.manifest.rejected)  # Again, since the first time may be hours ago.
     if outcome.records:
@@ -111,6 +115,7 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
         "data": str(dataset.location),
         "rejected": [file.model_dump() for file in dataset.manifest.rejected],
         "trials": outcome.rows(),
+        "report": str(sweep.report),
         "models": {name: str(sweep.best(name)) for name in outcome.winners},
         "table": outcome.table and [cell._asdict() for cell in outcome.table.cells()],
         "over_budget": search.over_budget,
@@ -145,6 +150,13 @@ def _search_and_publish(search: Search, tasks: dict[str, Task]) -> Outcome:
         if winner:
             outcome.winners[name] = outcome.tested[winner.id] = publisher.publish(winner, own)
         write_rows(sweep.location / RESULTS, outcome.rows())
+        data = {"data": task.splits.dataset.manifest.name}
+        rows = [
+            row | data | {"domains": ", ".join(tasks[row["method"]].splits.domains)}
+            for row in outcome.rows()
+        ]
+        (sweep.location / "results.csv").write(as_csv(rows))
+        search.changed()
     return outcome
 
 
@@ -158,36 +170,25 @@ def _errors(search: Search, outcome: Outcome) -> list[str]:
 
 
 def _summarise(sweep: SweepFolder, outcome: Outcome, demo_inputs: Location | None) -> None:
-    records, winners = outcome.records, outcome.winners
-    chosen = {card.trial for card in winners.values()}
-    say("\nTrials, each at its best step on validation. A star marks a winner.")
-    show_table(
-        ("trial", "searched", "state", "step", *SCORE_HEADINGS),
-        [
-            (
-                record.id + " *" * (record.id in chosen),
-                searched_values(record.values) if record.values else "-",
-                record.state,
-                record.best_step or "-",
-                *score_cells(record.best_scores),
-            )
-            for record in records
-        ],
-    )
-    for record in records:
-        if record.error:
-            say(f"{record.id} {record.state}: {record.error}")
+    winners = outcome.winners
+    say()
+    show_trials(Overview.read(sweep))
     for name, card in winners.items():
         say(f"{name.upper()} on test. The model and samples.png are in {sweep.best(name)}")
         if card.test:
             show_measurement(card.test)
     if outcome.table:
         show_experiment(outcome.table, sweep.location)
+    say(f"Report: {sweep.report}")
     if winners:
         name, card = next(iter(winners.items()))
         inputs = shlex.quote(str(demo_inputs / card.domains[0])) if demo_inputs else "YOUR_IMAGES"
-        # Under `uv run`, the shell that the user returns to has no `i2i` on its path.
-        program = "uv run i2i" if "UV_RUN_RECURSION_DEPTH" in os.environ else "i2i"
+        program = _program()
         say("Next:")
         say(f"  {program} pull {shlex.quote(str(sweep.location))} --out models")
         say(f"  {program} translate models/{name} {inputs} --out translated {target_flag(card)}")
+
+
+def _program() -> str:
+    """Under `uv run`, the shell that the user returns to has no `i2i` on its path."""
+    return "uv run i2i" if "UV_RUN_RECURSION_DEPTH" in os.environ else "i2i"

@@ -1,6 +1,7 @@
 """One trial on one worker: train, validate, store, and continue from what is stored."""
 
 import copy
+import math
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,10 +12,12 @@ from i2i.inference.card import CRITIC, WEIGHTS, ModelCard
 from i2i.inference.files import snapshot, starting_weights, write_model
 from i2i.inference.model import Model
 from i2i.methods.base import Tensors
+from i2i.metrics.health import symptoms
 from i2i.metrics.scores import Scores, choose
 from i2i.stages.checkpoints import Checkpoints, DamagedState, Write, read_state
 from i2i.stages.evaluate import assess, make_evaluator
 from i2i.stages.jobs import TrialJob
+from i2i.stages.records import COMPARISON, SAMPLES, Pulse, TrialRecord
 from i2i.stages.tables import read_rows, write_rows
 from i2i.stages.watchdog import Watchdog
 from i2i.training.compilation import share_compilation
@@ -22,9 +25,11 @@ from i2i.training.device import Execution
 from i2i.training.trainer import Trainer
 from i2i.training.tuned import tune
 
+RATE = "throughput/steps_per_second"
 PATIENCE = 20  # Steps in a row that an update may be skipped.
 GPU_POLL_STEPS = 50  # Reading a GPU makes the host wait for it. Reading a CPU is free.
 REPORT_SECONDS = 5
+PULSE_SECONDS = 20
 
 
 class Trial:
@@ -41,6 +46,7 @@ class Trial:
         """
         self.job, self.report, self.trails, self.watchdog = job, report, trails, watchdog
         self.stored_at = self.reported_at = time.monotonic()
+        self.pulsed_at = -math.inf
         self.folder, self.record, task = job.sweep.trial(job.id), job.record(), job.task
         # A validation is too short to repay compiling.
         self.evaluator = make_evaluator(job.compute.model_copy(update={"compile": False}), task)
@@ -60,7 +66,11 @@ class Trial:
             self.record.state, self.record.error = "running", None
             self._restore()
         stored = read_rows(self.folder.losses) if self.record.step else []
-        self.losses = [row for row in stored if row["step"] <= self.record.step]
+        self.losses = [
+            {name: value for name, value in row.items() if value is not None}
+            for row in stored
+            if row["step"] <= self.record.step
+        ]
         self.checkpoints = Checkpoints(self.folder, self.record)
 
     def _restore(self) -> None:
@@ -108,15 +118,21 @@ class Trial:
         else:
             prepare()
         self._report()
+        logged_step, logged_at = trainer.step, time.monotonic()
         for batch in self._watched(trainer.batches()):
             trainer.train(batch)
             validate = trainer.step in validations
             if validate or trainer.step % job.compute.log_every == 0:
-                self.losses.append({"step": trainer.step} | trainer.ledger.drain())
+                row = trainer.ledger.drain()  # It waits for the device, so the clock comes after.
+                rate = (trainer.step - logged_step) / (time.monotonic() - logged_at)
+                logged_step, logged_at = trainer.step, time.monotonic()
+                self.losses.append({"step": trainer.step, "time": time.time(), RATE: rate} | row)
             if validate or trainer.step % poll == 0:
                 trainer.ledger.check(patience)
                 if self._pause(validate, last=trainer.step == validations[-1]):
                     return
+                if validate:
+                    logged_at = time.monotonic()
 
     def _watched(self, batches: Iterator[Tensors]) -> Iterator[Tensors]:
         for batch in batches:
@@ -139,6 +155,8 @@ class Trial:
             ),
         )
         if not (due or spent or scheduled):
+            if team.leads and now - self.pulsed_at >= PULSE_SECONDS and not self.checkpoints.busy():
+                self._pulse()
             return False
         self.watchdog.expect("validating and storing", long=True)
         self.trainer.check_workers_agree()
@@ -148,13 +166,28 @@ class Trial:
             if spent and not self.record.ended:
                 self.record.state = "paused"
             self._store(writes)
+        if scheduled:
+            self._report()
         return team.leaders(self.record.state != "running")[0]
 
+    def _pulse(self) -> None:
+        record = self.record.model_copy(update={"step": self.trainer.step, "validations": {}})
+        self._charge(record, time.monotonic() - self.stored_at)
+        pulse, self.pulsed_at = Pulse(at=time.time(), record=record), time.monotonic()
+        self.checkpoints.note([self._write_losses(), partial(pulse.write, self.folder.pulse_file)])
+
+    def _write_losses(self) -> Write:
+        return partial(write_rows, self.folder.losses, list(self.losses))
+
     def _report(self) -> None:
-        progress = {"step": self.trainer.step, "stored": self.checkpoints.stored.step}
-        self.draining = self.report(
-            progress | {"notes": [f"trains on {self.trainer}", *self.notes]}
-        )
+        """The losses and scores are for Tune's trackers, which count steps as `timesteps_total`."""
+        step, numbers = self.trainer.step, dict(self.losses[-1] if self.losses else {})
+        if validation := self.record.validations.get(step):
+            scores = validation.main.model_dump(exclude_none=True)
+            numbers |= {f"scores/{name}": value for name, value in scores.items()}
+        progress = {"step": step, "timesteps_total": step, "stored": self.checkpoints.stored.step}
+        notes = {"notes": [f"trains on {self.trainer}", *self.notes]}
+        self.draining = self.report(numbers | progress | notes | {"warnings": self.record.warnings})
         self.reported_at = time.monotonic()
 
     def _validate(self, last: bool) -> list[Write]:
@@ -184,6 +217,7 @@ class Trial:
             return []
 
         self.record.validations[trainer.step] = card.validation
+        self.record.warnings = symptoms(card.validation.main, self.losses[-1], job.settings)
         self._choose_best()
         if last:
             self.record.state = "complete"
@@ -193,7 +227,11 @@ class Trial:
         folder = self.folder.model(trainer.step)
         networks = {WEIGHTS: model.translator, CRITIC: trainer.method.critic}
         weights = {name: snapshot(network.state_dict()) for name, network in networks.items()}
-        pictures = [partial((folder / name).write, data) for name, data in grids.items()]
+        # These two outlast the model, to show the same samples over time.
+        files = {self.folder.comparison(trainer.step): grids.pop(COMPARISON)}
+        files[self.folder.samples(trainer.step)] = grids[SAMPLES]
+        files |= {folder / name: data for name, data in grids.items()}
+        pictures = [partial(file.write, data) for file, data in files.items()]
         return [*pictures, partial(write_model, folder, card, weights)]
 
     def _fail(self, error: Diverged) -> None:
@@ -212,10 +250,12 @@ class Trial:
             record.step, state = self.trainer.step, snapshot(self.trainer.state())
         seconds = time.monotonic() - self.stored_at
         self.stored_at += seconds
+        self._charge(record, seconds)
+        self.checkpoints.store(record, state, [*writes, self._write_losses()])
+
+    def _charge(self, record: TrialRecord, seconds: float) -> None:
         record.seconds += seconds
         if self.on_gpu:
             record.gpu_seconds += seconds * self.devices
         else:
             record.cpu_worker_seconds += seconds * self.devices
-        losses = partial(write_rows, self.folder.losses, list(self.losses))
-        self.checkpoints.store(record, state, [*writes, losses])

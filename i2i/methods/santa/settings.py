@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 class SantaSettings(MethodSettings):
     tie_break = "structure"
+    critic_terms = ("critic/real", "critic/fake")
+    even_critic_loss = 0.25
     architecture = ("width",)
     any_size = True
     # Trials must share a direction to be compared, and epochs become steps before they start.

@@ -1,3 +1,4 @@
+import math
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -13,6 +14,8 @@ BOOST_SETTINGS = ("epsilon", "boost_steps")
 
 class SritSettings(MethodSettings):
     tie_break = "diversity"
+    critic_terms = ("critic_latent/real", "critic_latent/fake")
+    even_critic_loss = 2 * math.log(2)
     architecture = ("width", "max_width", "mapping_width")
 
     batch_size: PositiveInt = 8

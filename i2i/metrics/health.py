@@ -1,0 +1,37 @@
+"""The ways in which a GAN goes wrong while its losses look as usual."""
+
+from collections.abc import Mapping
+
+from i2i.methods.settings import MethodSettings
+from i2i.metrics.scores import Scores
+
+LEAST_INPUT_RESPONSE = 0.1
+LEAST_STYLE_RESPONSE = 0.5  # Grey levels.
+INVERTED = -0.3
+WON_SHARE = 0.04  # Of the loss of a critic that cannot tell real from generated.
+
+
+def symptoms(scores: Scores, losses: Mapping[str, float], method: MethodSettings) -> list[str]:
+    """From a validation, and the mean losses just before it."""
+    found = []
+    if scores.input_response is not None and scores.input_response < LEAST_INPUT_RESPONSE:
+        found.append(
+            f"ignores its input: outputs differ by {scores.input_response:.0%} of what inputs do"
+        )
+    if scores.style_response is not None and scores.style_response < LEAST_STYLE_RESPONSE:
+        found.append(
+            f"ignores the style: two styles differ by {scores.style_response:.2f} grey levels"
+        )
+    if scores.brightness is not None and scores.brightness < INVERTED:
+        found.append(
+            f"inverts brightness: the correlation is {scores.brightness:.2f}, which is right only "
+            "if the domains are opposites"
+        )
+    if all(term in losses for term in method.critic_terms):
+        loss = sum(losses[term] for term in method.critic_terms)
+        if loss < WON_SHARE * method.even_critic_loss:
+            found.append(
+                f"has a critic that has won: its loss is {loss:.3f}, and "
+                f"{method.even_critic_loss:.2f} would be an even match"
+            )
+    return found

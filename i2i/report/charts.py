@@ -1,0 +1,112 @@
+"""The report's charts, as SVG. Lower KID is more realistic."""
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
+
+from i2i.metrics.scores import Scores
+from i2i.report.plots import literal
+from i2i.report.text import HEADINGS
+
+MOST_LABELS = 12
+KID = HEADINGS["kid"]
+
+
+@dataclass(frozen=True)
+class Point:
+    """A trial at its best step."""
+
+    name: str
+    values: Mapping[str, Any]
+    scores: Scores
+    curve: Mapping[int, Scores]
+    wins: bool
+
+    @property
+    def style(self) -> dict[str, Any]:
+        return (
+            {"marker": "*", "markersize": 13, "color": "C1"}
+            if self.wins
+            else {"marker": "o", "color": "C0"}
+        )
+
+
+def pareto_front(points: Sequence[Point], kept: str) -> list[Point]:
+    """Those that no other beats in both realism and `kept`, from the most realistic on."""
+    front: list[Point] = []
+    for point in sorted(points, key=lambda p: (p.scores.kid, _loss(p, kept))):
+        if not front or _loss(point, kept) < _loss(front[-1], kept):
+            front.append(point)
+    return front
+
+
+def against_setting(points: Sequence[Point], name: str, label: str, papers: object) -> bytes:
+    values = [point.values[name] for point in points]
+    numbers = all(isinstance(v, int | float) and not isinstance(v, bool) for v in values)
+    axes = _axes(label, KID)
+
+    def place(value: Any) -> Any:
+        return value if numbers else literal(str(value))
+
+    for point, value in zip(points, values, strict=True):
+        kid, error = 1000 * point.scores.kid, 1000 * point.scores.kid_error
+        axes.errorbar([place(value)], [kid], [error], capsize=3, **point.style)
+    if papers is not None:
+        axes.axvline(place(papers), linestyle="--", color="grey", label="the paper's")
+        axes.legend()
+    if numbers and min(values) > 0 and max(values) > 4 * min(values):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(
+            NullFormatter() if max(values) > 12 * min(values) else "{x:g}"
+        )
+    return _svg(axes)
+
+
+def trade_off(points: Sequence[Point], kept: str) -> bytes:
+    axes = _axes(f"{kept} ({'lower' if kept == 'structure' else 'higher'} is better)", KID)
+
+    def place(point: Point) -> tuple[float, float]:
+        return getattr(point.scores, kept), 1000 * point.scores.kid
+
+    front = pareto_front(points, kept)
+    axes.plot(*zip(*map(place, front), strict=True), color="C2", label="Pareto front")
+    for point in points:
+        axes.plot(*place(point), **point.style)
+    for point in front[:MOST_LABELS]:
+        axes.annotate(point.name, place(point), (0, 7), textcoords="offset points", ha="center")
+    axes.margins(0.22)
+    axes.legend()
+    return _svg(axes)
+
+
+def learning_curves(points: Sequence[Point], score: str) -> bytes:
+    axes, factor = _axes("step", HEADINGS[score]), 1000 if score == "kid" else 1
+    for number, point in enumerate(points):
+        curve = [factor * getattr(scores, score) for scores in point.curve.values()]
+        named = {"label": point.name} if number < MOST_LABELS else {"color": "0.8", "zorder": 0}
+        axes.plot(list(point.curve), curve, ".-", linewidth=2.5 if point.wins else 1, **named)
+    axes.legend(fontsize="small", ncols=1 + (len(points) > MOST_LABELS // 2))
+    return _svg(axes)
+
+
+def _loss(point: Point, kept: str) -> float:
+    return getattr(point.scores, kept) * (1 if kept == "structure" else -1)
+
+
+def _axes(across: str, up: str) -> Axes:
+    axes = Figure((4.4, 3.2), layout="constrained").add_subplot(xlabel=across, ylabel=up)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.locator_params(nbins=5)
+    return axes
+
+
+def _svg(axes: Axes) -> bytes:
+    assert isinstance(axes.figure, Figure)
+    axes.figure.savefig(file := io.BytesIO(), format="svg")
+    return file.getvalue()

@@ -1,0 +1,156 @@
+"""optuna-dashboard and TensorBoard for a sweep, on localhost. They only read its storage."""
+
+import io
+import logging
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from socketserver import ThreadingMixIn
+from typing import Any, BinaryIO, NoReturn
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
+
+import optuna_dashboard
+from optuna.artifacts.exceptions import ArtifactNotFound
+from optuna.storages.journal import JournalStorage
+from tensorboard import default, program
+
+from i2i.errors import UserError
+from i2i.report.text import say
+from i2i.stages.events import Events
+from i2i.stages.journal import ObjectJournal
+from i2i.stages.records import SweepFolder
+from i2i.storage import StorageError
+
+HOST = "127.0.0.1"
+OWN_NAMES = (HOST, "localhost")
+FOLLOW_SECONDS = 5
+USUAL_PORTS = {"optuna": 8080, "tensorboard": 6006}
+Application = Callable[[dict[str, Any], Any], Iterable[bytes]]
+
+
+class WatchedJournal(ObjectJournal):
+    looked = -1.0
+
+    def read_logs(self, log_number_from: int) -> Iterator[dict[str, Any]]:
+        # One page asks Optuna many things, and for each Optuna would ask the store.
+        if time.monotonic() - self.looked > 1 or log_number_from < self.length:
+            yield from super().read_logs(log_number_from)
+            self.looked = time.monotonic()
+
+
+class SampleGrids:
+    """Optuna's artifacts. `Study.record` names each after its trial."""
+
+    def __init__(self, sweep: SweepFolder) -> None:
+        self.sweep = sweep
+
+    def open_reader(self, artifact_id: str) -> BinaryIO:
+        folder = self.sweep.trial(bytes.fromhex(artifact_id).decode())
+        if not ((record := folder.record()) and record.best_step):
+            raise ArtifactNotFound(artifact_id)
+        return io.BytesIO(folder.samples(record.best_step).read())
+
+    def write(self, artifact_id: str, content_body: BinaryIO) -> NoReturn:
+        raise NotImplementedError
+
+    def remove(self, artifact_id: str) -> NoReturn:
+        raise NotImplementedError
+
+
+class Server(ThreadingMixIn, WSGIServer):
+    daemon_threads = True
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A browser that leaves in the middle of an answer is no news."""
+
+
+class QuietHandler(WSGIRequestHandler):
+    def log_message(self, *arguments: Any) -> None:
+        pass
+
+
+def guarded(application: Application, methods: tuple[str, ...]) -> Application:
+    def answer(request: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        # Another name is a web page that has pointed its own domain at this machine.
+        own = request.get("HTTP_HOST", "").partition(":")[0] in OWN_NAMES
+        if not own or request["REQUEST_METHOD"] not in methods:
+            start_response("403 Forbidden", [("Content-Type", "application/json")])
+            return [b'{"reason": "This dashboard only reads, and answers only as localhost."}']
+
+        def start_privately(status: str, headers: list[tuple[str, str]], *rest: Any) -> Any:
+            # optuna-dashboard would let every web page read the samples.
+            kept = [each for each in headers if not each[0].lower().startswith("access-control-")]
+            return start_response(status, kept, *rest)
+
+        return application(request, start_privately)
+
+    return answer
+
+
+@contextmanager
+def dashboards(
+    sweep: SweepFolder, ports: dict[str, int | None]
+) -> Iterator[tuple[dict[str, str], Events]]:
+    """Their addresses, and what feeds TensorBoard."""
+    with ExitStack() as stack:
+        events = Events(
+            sweep, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="i2i-")))
+        )
+        events.follow()
+        studies = JournalStorage(WatchedJournal(sweep.journal))
+        applications = {
+            # Only the driver may write to the journal.
+            "optuna": guarded(optuna_dashboard.wsgi(studies, SampleGrids(sweep)), ("GET", "HEAD")),
+            "tensorboard": guarded(_tensorboard(events.folder), ("GET", "HEAD", "POST")),
+        }
+        addresses = {}
+        for name, application in applications.items():
+            server = stack.enter_context(_listen(name, ports[name], application))
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            stack.callback(server.shutdown)
+            addresses[name] = f"http://{HOST}:{server.server_port}/"
+        yield addresses, events
+
+
+def follow(events: Events) -> NoReturn:
+    while True:
+        time.sleep(FOLLOW_SECONDS)
+        try:
+            events.follow()
+        except (StorageError, FileNotFoundError) as error:  # A laptop sleeps, and changes networks.
+            say(f"Trying again soon: {error}")
+
+
+def _listen(name: str, port: int | None, application: Application) -> WSGIServer:
+    try:
+        wanted = USUAL_PORTS[name] if port is None else port
+        return make_server(HOST, wanted, application, Server, QuietHandler)
+    except OSError as error:
+        if port is None:
+            return _listen(name, 0, application)
+        raise UserError(f"Cannot listen on port {port}: {error}. Change --{name}-port.") from error
+
+
+def _tensorboard(folder: Path) -> Application:
+    """Its application alone, so that both dashboards have the same server and guard."""
+    applications: list[Application] = []
+
+    class Unserved(program.TensorBoardServer):
+        def __init__(self, application: Application, flags: object) -> None:
+            applications.append(application)
+
+        def serve_forever(self) -> None:
+            pass
+
+        def get_url(self) -> str:
+            return ""
+
+    logging.getLogger("tensorboard").setLevel(logging.CRITICAL)
+    board = program.TensorBoard(default.get_plugins(), server_class=Unserved)
+    flags = ["--load_fast=false", "--reload_interval=2", "--samples_per_plugin=images=1000"]
+    board.configure(["tensorboard", f"--logdir={folder}", *flags])
+    board.launch()
+    return applications[0]

@@ -1,0 +1,139 @@
+"""Where a sweep stands, from storage alone, for the status, the report and the dashboards."""
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from i2i.data.ahead import ahead, threads_for
+from i2i.errors import UserError
+from i2i.inference.card import ModelCard, read_card
+from i2i.report.text import duration
+from i2i.stages.lease import is_released
+from i2i.stages.records import (
+    Launch,
+    PlannedStage,
+    Pointer,
+    SweepFolder,
+    TrialFolder,
+    TrialRecord,
+    best_so_far,
+)
+from i2i.storage import Location
+
+SILENCE_SECONDS = 600  # A trial gives a sign of life every 20 s, but not while it validates.
+
+
+def open_sweep(location: Location) -> SweepFolder:
+    if (sweep := SweepFolder(location)).identity.exists():
+        return sweep
+    near = [str(location / "sweeps" / name) for name in (location / "sweeps").children()]
+    remedy = f"It holds {', '.join(near)}." if near else "Give ROOT/sweeps/NAME."
+    raise UserError(f"{location} is not a sweep. {remedy}")
+
+
+@dataclass(frozen=True)
+class Overview:
+    sweep: SweepFolder
+    launch: Launch
+    records: list[TrialRecord]
+    """An unfinished trial's step and times are those of its last sign of life."""
+    heard: dict[str, float]
+    """When that was."""
+
+    @classmethod
+    def read(cls, sweep: SweepFolder) -> Self:
+        records, heard = {record.id: record for record in sweep.records()}, {}
+        # A trial has no record before its first checkpoint.
+        names = (sweep.location / "trials").children()
+        unfinished = [name for name in names if name not in records or not records[name].ended]
+        pulses = ahead(TrialFolder.pulse, map(sweep.trial, unfinished), threads_for(sweep.location))
+        for pulse in filter(None, pulses):
+            heard[pulse.record.id], stored = pulse.at, records.get(pulse.record.id)
+            if stored is None or (stored.state == "running" and pulse.record.step > stored.step):
+                # Only what is stored has a model to go with its scores.
+                pulse.record.validations = stored.validations if stored else {}
+                pulse.record.best_step = stored.best_step if stored else None
+                records[pulse.record.id] = pulse.record
+        ordered = sorted(records.values(), key=TrialRecord.order)
+        return cls(sweep, Launch.read(sweep.launch), ordered, heard)
+
+    @cached_property
+    def best(self) -> dict[str, TrialRecord]:
+        """For each method, the published trial once its stages have ended, else the best so far."""
+        by_id, done = {record.id: record for record in self.records}, {}
+        for method, card in self.published.items():
+            if not any(stage.method == method for stage in self.stages_left()):
+                done[method] = by_id[card.trial or ""]
+        return best_so_far(self.records) | done
+
+    @cached_property
+    def published(self) -> dict[str, ModelCard]:
+        return {method: read_card(folder) for method, folder in self.published_folders.items()}
+
+    @cached_property
+    def published_folders(self) -> dict[str, Location]:
+        pointers = {stage.method: self.sweep.pointer(stage.method) for stage in self.launch.plan}
+        return {
+            method: self.sweep.published(Pointer.read(file).model)
+            for method, file in pointers.items()
+            if file.exists()
+        }
+
+    @property
+    def gpu_hours(self) -> float:
+        return sum(record.gpu_seconds for record in self.records) / 3600
+
+    def of_stage(self, stage: PlannedStage) -> list[TrialRecord]:
+        return [r for r in self.records if (r.method, r.stage) == (stage.method, stage.stage)]
+
+    def steps_left(self, stage: PlannedStage) -> int:
+        own = self.of_stage(stage)
+        begun = sum(r.last_step - max(r.step, r.first_step) for r in own if not r.ended)
+        return begun + max(stage.trials - len(own), 0) * stage.steps
+
+    def stages_left(self) -> list[PlannedStage]:
+        return [stage for stage in self.launch.plan if self.steps_left(stage)]
+
+    @cached_property
+    def stopped(self) -> bool:
+        return is_released(self.sweep.location)
+
+    def share_done(self) -> float:
+        plan = self.launch.plan
+        left = sum(self.steps_left(stage) * stage.batch for stage in plan)
+        return max(1 - left / sum(stage.trials * stage.steps * stage.batch for stage in plan), 0)
+
+    def seconds_left(self) -> tuple[float, list[str]]:
+        """At today's pace and number of trials at once. Then the methods that have no pace yet."""
+        at_once = max(sum(record.state == "running" for record in self.records), 1)
+        seconds, unknown = 0.0, []
+        for stage in self.stages_left():
+            own = [r for r in self.records if r.method == stage.method and r.step > r.first_step]
+            if steps := sum(record.step - record.first_step for record in own):
+                seconds += self.steps_left(stage) * sum(r.seconds for r in own) / steps / at_once
+            elif stage.method not in unknown:
+                unknown.append(stage.method)
+        return seconds, unknown
+
+    def stage(self) -> str:
+        if not (left := self.stages_left()):
+            return "finished" if self.stopped else "testing and publishing"
+        place = f"{self.launch.plan.index(left[0]) + 1} of {len(self.launch.plan)}"
+        return f"stage {place}, {left[0].method} {left[0].stage}"
+
+    def headline(self) -> str:
+        if not self.stages_left():
+            return f"{self.stage().capitalize()}."
+        where = f"{self.stage()}, {self.share_done():.0%} done"
+        if self.stopped:
+            return f"Stopped in {where}. The same command continues it."
+        silence = time.time() - max([self.launch.started, *self.heard.values()])
+        if silence > SILENCE_SECONDS:
+            return f"In {where}, but no trial has been heard from for {duration(silence)}."
+        seconds, unknown = self.seconds_left()
+        untimed = " and ".join(name.upper() for name in unknown)
+        if not seconds:
+            return f"Running: {where}."
+        rest = f", and then {untimed}, whose pace is not yet known" * bool(unknown)
+        return f"Running: {where}, about {duration(seconds)} left{rest}."

@@ -1,0 +1,228 @@
+"""Gathers what report.html shows, and keeps it fresh while a sweep runs."""
+
+import io
+import shlex
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from i2i.data.images import encode_png
+from i2i.data.shards import Manifest
+from i2i.methods import METHODS
+from i2i.metrics.scores import Protocol, tied
+from i2i.report import charts
+from i2i.report.data import summary_grid
+from i2i.report.experiment_table import ExperimentTable
+from i2i.report.page import render
+from i2i.report.text import (
+    MOST_NAMED,
+    duration,
+    number,
+    score_cells,
+    score_grid,
+    searched_values,
+    warnings,
+)
+from i2i.stages.overview import Overview
+from i2i.stages.records import CHANGED_MOST, SOURCES, SweepFolder, TrialRecord, most_changed
+from i2i.stages.status import TRIAL_HEADINGS, remarks, trial_cells
+from i2i.stages.tables import read_rows
+from i2i.storage import Location, StorageError
+
+MOST_ROWS = 12
+REST_FACTOR = 10  # After writing it, so that a long sweep's report takes a tenth of a core at most.
+SYMBOLS = {"lambda_path": "λ_path", "lambda_npmi": "λ_NPMI", "epsilon": "ε"}
+PICTURES = {
+    "samples.png": "Samples",
+    "samples-reference.png": "In the style of a reference",
+    CHANGED_MOST: "The test images that changed most",
+    "theta-strips.png": "Along the path",
+    "path-length.png": "Path length against accuracy",
+    "reference-grid.png": "Sources by references",
+    "traversals.png": "From one style to another",
+    "discrimination.png": "The critic's view",
+    "boundaries.png": "The critic's boundary for each style",
+}
+
+
+@contextmanager
+def fresh_report(sweep: SweepFolder, manifest: Manifest) -> Iterator[Callable[[], None]]:
+    """Gives a function that asks for a new report, which a thread then writes."""
+    asked, finished = threading.Event(), threading.Event()
+
+    def keep_fresh() -> None:
+        while asked.wait() and not finished.is_set():
+            asked.clear()
+            started = time.monotonic()
+            # A trial that ends removes files that were about to be read, and then asks again.
+            with suppress(StorageError, FileNotFoundError):
+                write_report(sweep, manifest)
+            finished.wait(REST_FACTOR * (time.monotonic() - started))
+
+    (writer := threading.Thread(target=keep_fresh, daemon=True)).start()
+    try:
+        yield asked.set
+    finally:
+        finished.set()
+        asked.set()
+    writer.join()  # Not after Ctrl-C, which must not wait for a store that is down.
+
+
+def write_report(
+    sweep: SweepFolder, manifest: Manifest, table: ExperimentTable | None = None
+) -> None:
+    overview = Overview.read(sweep)
+    records = overview.records
+    view = {
+        "name": sweep.location.name,
+        "headline": overview.headline(),
+        "written": time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
+        "methods": [_method(overview, best) for best in overview.best.values()],
+        "experiment": table,
+        "trials": [TRIAL_HEADINGS, *(trial_cells(overview, record) for record in records)],
+        "remarks": [f"{record.id} {remark}" for record in records for remark in remarks(record)],
+        "data": summary_grid(manifest),
+        "facts": _facts(overview, manifest),
+    }
+    sweep.report.write(render(view))
+
+
+def _method(overview: Overview, best: TrialRecord) -> dict[str, Any]:
+    sweep, name = overview.sweep, best.method
+    own = [r for r in overview.records if r.method == name and r.state != "failed"]
+    points = [
+        charts.Point(r.id, r.values, r.best_scores, _curve(r), wins=r.id == best.id)
+        for r in own
+        if r.best_scores
+    ]
+    points.sort(key=lambda point: (not point.wins, point.scores.kid))
+    card = overview.published.get(name)
+    test = card.test if card and card.trial == best.id else None
+    model = (
+        overview.published_folders[name]
+        if test
+        else sweep.trial(best.id).model(best.best_step or 0)
+    )
+    pull = f"i2i pull {shlex.quote(str(sweep.location))}"
+    return {
+        "name": name,
+        "trial": best.id,
+        "why": _why(best, points),
+        "warnings": [
+            *(warnings(test) if test else []),
+            *(f"At its last validation it {w}." for w in best.warnings),
+        ],
+        "pull": f"{pull} --method {name} --out models",
+        "test": test and score_grid(test.modes),
+        "charts": _charts(name, points),
+        "front": {
+            f"{p.name}: {searched_values(p.values)}; KID × 1000 {number('kid', p.scores.kid)}, "
+            f"structure {number('structure', p.scores.structure)}": (
+                f"{pull} --trial {p.name} --out {p.name}"
+            )
+            for p in charts.pareto_front(points, "structure")
+        },
+        "rows": _rows(sweep, [next(r for r in own if r.id == p.name) for p in points[:MOST_ROWS]]),
+        "pictures": [
+            (title, (model / file).read(), _caption(model, file))
+            for present in [model.children()]
+            for file, title in PICTURES.items()
+            if file in present
+        ],
+    }
+
+
+def _curve(record: TrialRecord) -> dict[int, Any]:
+    return {step: measurement.main for step, measurement in sorted(record.validations.items())}
+
+
+def _why(best: TrialRecord, points: list[charts.Point]) -> str:
+    what = f"With {searched_values(best.values)}, at step {best.best_step:,}."
+    if best.stage == "experiment":
+        return f"{what} An experiment picks nothing: this is the first seed of its main variant."
+    scores, tie_break = {p.name: p.scores for p in points}, METHODS[best.method].tie_break
+    rivals = [name for name in tied(scores) if name != best.id]
+    kid = f"Its validation KID × 1000 is {score_cells(scores[best.id])[1]}"
+    if len(points) == 1:
+        return f"{what} {kid}. No other trial has been scored."
+    if not rivals:
+        return f"{what} {kid}, the lowest by more than a standard error."
+    keeps = "keeps the most structure" if tie_break == "structure" else "is the most diverse"
+    others = ", ".join(rivals[:MOST_NAMED]) + " and more" * (len(rivals) > MOST_NAMED)
+    value = number(tie_break, getattr(scores[best.id], tie_break))
+    return (
+        f"{what} {kid}, tied within a standard error with {others}. Of these it {keeps} ({value})."
+    )
+
+
+def _charts(method: str, points: list[charts.Point]) -> dict[str, bytes]:
+    kind, drawn = METHODS[method], {}
+    for name in dict.fromkeys(name for point in points for name in point.values if name != "seed"):
+        # A fork has its parent's values too, and would pass for more trials of those.
+        having = [point for point in points if name in point.values]
+        own = [p for p in having if len(p.values) == min(len(other.values) for other in having)]
+        label, field = SYMBOLS.get(name, name), kind.model_fields.get(name)
+        chart = charts.against_setting(own, name, label, field.default if field else None)
+        drawn[f"Realism against {label}, with standard errors. Lower is better."] = chart
+    for kept in dict.fromkeys(["structure", kind.tie_break]):
+        drawn[f"Realism against {kept}. The star is the winner."] = charts.trade_off(points, kept)
+    for score, what in (("kid", "Realism"), (kind.tie_break, kind.tie_break.capitalize())):
+        drawn[f"{what} at each validation."] = charts.learning_curves(points, score)
+    return drawn
+
+
+def _rows(sweep: SweepFolder, records: list[TrialRecord]) -> dict[str, bytes]:
+    rows: dict[str, bytes] = {}
+    for record in records:
+        both = sweep.trial(record.id).comparison(record.best_step or 0).read()
+        inputs, outputs = map(encode_png, np.vsplit(np.asarray(Image.open(io.BytesIO(both))), 2))
+        rows.setdefault("validation inputs", inputs)
+        rows[f"{record.id}: {searched_values(record.values)}"] = outputs
+    return rows
+
+
+def _caption(model: Location, file: str) -> str:
+    if file != CHANGED_MOST:
+        return ""
+    names = [
+        f"{row['path']} to {row['target']}" for row in most_changed(read_rows(model / SOURCES))
+    ]
+    return f"By structure, so look here for what the model invents or loses: {'; '.join(names)}."
+
+
+def _facts(overview: Overview, manifest: Manifest) -> dict[str, list[str]]:
+    launch, records = overview.launch, overview.records
+    protocols = {
+        f"{name.upper()} validation": best.validations[best.best_step or 0].protocol
+        for name, best in overview.best.items()
+    } | {
+        f"{name.upper()} test": c.test.protocol for name, c in overview.published.items() if c.test
+    }
+    rejected = [f"{file.path}: {file.reason}" for file in manifest.rejected[:MOST_NAMED]]
+    more = len(manifest.rejected) - MOST_NAMED
+    workers = duration(sum(record.cpu_worker_seconds for record in records))
+    return {
+        "Data": [launch.data],
+        "Left out": rejected + [f"and {more:,} more"] * (more > 0),
+        "Protocols": [
+            f"{use}: {_protocol(protocol)}" for use, protocol in sorted(protocols.items())
+        ],
+        "Versions": [", ".join(f"{name} {version}" for name, version in launch.versions.items())],
+        "Cost": [f"{overview.gpu_hours:.2f} GPU-hours and {workers} of CPU workers, for training."],
+    }
+
+
+def _protocol(protocol: Protocol) -> str:
+    networks = (
+        f"{used.network} ({used.weights_sha256[:12]})" for used in protocol.networks.values()
+    )
+    return (
+        f"{protocol.name}, {sum(protocol.source_images.values()):,} {protocol.source_split} "
+        f"sources against {sum(protocol.real_images.values()):,} {protocol.real_split} images, "
+        f"resized {protocol.resize}; translated in {protocol.precision}; {', '.join(networks)}."
+    )

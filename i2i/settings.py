@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 from typing import Annotated, Any, Literal, Self
@@ -71,6 +72,7 @@ class Settings(MethodSections):
     @field_validator("name")
     @classmethod
     def _names_a_folder(cls, name: str | None) -> str | None:
+        name = name and unicodedata.normalize("NFC", name)
         if name is not None and not re.fullmatch(r"\w[\w.+-]{0,99}", name):
             raise ValueError("use up to 100 letters, digits and . _ + -, with no spaces")
         return name

@@ -242,6 +242,13 @@ class Location:
             raise StorageError(f"Cannot {verb} {self}: {error}. Check {check}.") from error
 
 
+def cache_folder() -> Path:
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folder = Path(os.environ.get("I2I_CACHE") or user_cache / "i2i")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 def _is_an_answer(error: Exception) -> bool:
     """The store said no, and would say it again."""
     refused = isinstance(error, FileNotFoundError | FileExistsError | PermissionError | ValueError)

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from i2i.data.cache import cache_folder
 from i2i.download import download
 from i2i.errors import UserError
-from i2i.storage import Location
+from i2i.storage import Location, cache_folder
 
 
 class WeightsFile(NamedTuple):

@@ -116,11 +116,13 @@ def in_this_process(monkeypatch):
             Trial(job, lambda _: False, lambda *_: False, Watchdog(600)).run()
             study.record(number, job.record())
 
+    def on_workers(cluster, function, compute, calls):
+        return enumerate(function(compute, *arguments) for arguments in calls)
+
     monkeypatch.setattr(Search, "_tune", tune)
-    monkeypatch.setattr("i2i.stages.experiment.TESTS_AT_ONCE", 1)
     monkeypatch.setattr(Cluster, "capacity", lambda _: Capacity([{"CPU": 1}], 0))
     monkeypatch.setattr("i2i.stages.capacity.Allocation.applied_to", lambda _, compute: compute)
-    monkeypatch.setattr(Cluster, "on_worker", lambda _, function, *rest: function(*rest))
+    monkeypatch.setattr(Cluster, "on_workers", on_workers)
 
 
 @pytest.fixture

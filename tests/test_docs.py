@@ -1,10 +1,28 @@
+"""The docs are true. In them `sh` and `python` blocks are run here; `console` blocks cannot be."""
+
 import re
+import shlex
+import shutil
 import sys
 
-from i2i.settings import load_settings
-from tests.support import REPOSITORY, run
+import pytest
+import yaml
 
-PAGES = [REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")]
+from i2i.cli import main
+from i2i.settings import load_settings
+from tests.support import FEW_SAMPLES, REPOSITORY, SIZE, TINY, draw_folders, run
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+SHRUNK = {
+    "sweep": TINY | {"size": SIZE, "trials": 1, "evaluation": FEW_SAMPLES},
+    "bench": TINY | {"size": SIZE, "evaluation": FEW_SAMPLES},
+}
+SHRUNK["train"] = SHRUNK["sweep"]
+
+
+def blocks(language):
+    pattern = rf"```{language}\n(.*?)```"
+    return [text for page in PAGES for text in re.findall(pattern, page.read_text(), re.S)]
 
 
 def test_the_settings_page_is_current():
@@ -13,10 +31,47 @@ def test_the_settings_page_is_current():
 
 
 def test_the_yaml_examples_load(tmp_path):
-    examples = [
-        text for page in PAGES for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)
-    ]
-    assert examples
-    for example in examples:
+    assert blocks("yaml")
+    for example in blocks("yaml"):
         (tmp_path / "example.yaml").write_text(example)
         assert load_settings(str(tmp_path / "example.yaml")) != load_settings()
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
+            slugs = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            assert not anchor or anchor in slugs, (page, file, anchor)
+
+
+@pytest.mark.slow
+def test_the_local_commands_run(pretrained, in_this_process, tmp_path, monkeypatch):
+    """In order, in one folder, with the networks and schedules shrunk."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("i2i.stages.bench.INGEST_IMAGES", 16)
+    monkeypatch.setattr("i2i.stages.cost.SECONDS", 0)
+    draw_folders(tmp_path / "photos", {"trainA": 8, "trainB": 8, "testA": 2, "testB": 2})
+    shutil.copy("photos/testA/0.png", "photo.jpg")
+    shutil.copy("photos/testB/0.png", "look.jpg")
+    (tmp_path / "sweep.yaml").write_text("data: photos")
+    lines = [line for block in blocks("sh") for line in block.replace("\\\n", "").splitlines()]
+    commands = [shlex.split(line.removeprefix("uv run "), comments=True) for line in lines]
+    local = [words[1:] for words in commands if words[0] == "i2i" and "s3://" not in str(words)]
+    assert len(local) > 20
+    for command, *rest in local:
+        if command in SHRUNK:
+            given = (
+                yaml.safe_load((tmp_path / "sweep.yaml").read_text()) if "--config" in rest else {}
+            )
+            (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(given | SHRUNK[command]))
+            rest = shlex.split(re.sub(r"(\.steps) \d+", r"\1 2", shlex.join(rest)))
+            rest += ["--config=sweep.yaml"] * ("--config" not in rest)
+            rest += ["--seconds=0"] * (command == "bench")
+        main([command, *rest])
+        (tmp_path / "sweep.yaml").write_text("data: photos")
+    for block in blocks("python"):
+        exec(block, {})
+    assert (tmp_path / "halfway.png").exists() and (tmp_path / "srit.mapping.onnx").exists()

@@ -1,5 +1,6 @@
 """The fast path on other hardware and shapes, shared compilation, and the commands that time it."""
 
+import functools
 import os
 import sys
 
@@ -14,7 +15,17 @@ from i2i.training import device
 from i2i.training.device import Execution
 from i2i.training.trainer import Trainer
 from i2i.training.tuned import tune
-from tests.support import CPU, REPOSITORY, TINY, call, noise_images, run, take_steps, tiny_trainer
+from tests.support import (
+    CPU,
+    FAST,
+    REPOSITORY,
+    TINY,
+    call,
+    noise_images,
+    run,
+    take_steps,
+    tiny_trainer,
+)
 
 SMALL = ["--size=32", "--santa.width=4", "--srit.width=4", "--srit.max-width=8"]
 
@@ -117,3 +128,19 @@ def test_a_dry_run_multiplies_the_plan_by_a_timed_step(capsys, monkeypatch, tmp_
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     result = call(capsys, "sweep", "--dry-run", "--compute.device=cuda")
     assert result["plan"] and result["hours"] is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "more"), [("santa", {}), ("santa", {"distance": "vgg"}), ("srit", {})]
+)
+def test_the_fast_recipe_traces_whole(method, more, monkeypatch):
+    """Traced as for a GPU, but with no kernels made of it, which would take minutes."""
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
+    torch.compiler.reset()
+    eager, traced = (
+        take_steps(tiny_trainer(method, Execution(CPU, compile=flag), **FAST, **more), 1)
+        for flag in (False, True)
+    )
+    torch.compiler.reset()
+    assert traced == pytest.approx(eager, rel=0.01, abs=1e-5)

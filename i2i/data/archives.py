@@ -72,12 +72,15 @@ def _unzip(archive: Path, folder: Path, tally: _Tally) -> None:
 
 def _untar(archive: Path, folder: Path, tally: _Tally) -> None:
     with tarfile.open(archive) as opened:
-        for entry in opened:
+        # It has no listing, so it is read twice: nothing is written before all is known to fit.
+        while entry := opened.next():
             tally.count(1)
             tally.add(entry.name, entry.size)
-            opened.extract(entry, folder, filter="data")  # It refuses links that lead outside.
+            opened.members.clear()  # type: ignore[attr-defined]
         # tarfile takes a cut between two entries for the end, which is blocks of zeros.
         assert opened.fileobj
         opened.fileobj.seek(opened.offset)
         if opened.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise EOFError("it ends early")
+    with tarfile.open(archive) as opened:
+        opened.extractall(folder, filter="data")  # It refuses links that lead outside.

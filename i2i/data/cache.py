@@ -17,7 +17,7 @@ from i2i.data.images import decode
 from i2i.data.shards import RUN_FILES, Dataset, Run
 from i2i.data.tones import Window
 from i2i.data.views import CENTRE, Place, View, corner, cut
-from i2i.storage import PARTIAL, whole_file
+from i2i.storage import PARTIAL, cache_folder, whole_file
 
 CACHE_FORMAT = 2  # Raise it when decoding changes.
 DISK_SHARE = 0.8  # Of the free space, for one file. Ray needs some for its logs and objects.
@@ -38,13 +38,6 @@ class Images:
     def __getitem__(self, index: slice | np.ndarray) -> np.ndarray:
         numbers = range(self.count)[index] if isinstance(index, slice) else index
         return np.stack([self.read(number) for number in numbers])
-
-
-def cache_folder() -> Path:
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = Path(os.environ.get("I2I_CACHE") or user_cache / "i2i")
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 import csv
 import io
+import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -42,7 +44,8 @@ def table_rows(table: Location, rules: LayoutSettings) -> Iterator[Row]:
     for where, cells in lines:
         if len(cells) <= max(places) or any(cell.strip() for cell in cells[len(header) :]):
             raise UserError(f"{where} has {len(cells)} cells under {len(header)} headings.")
-        yield Row(where, *(cells[place].strip() for place in places))
+        file, *words = (unicodedata.normalize("NFC", cells[place].strip()) for place in places)
+        yield Row(where, file, *(" ".join(each.split()) for each in words))
 
 
 def name_rows(paths: Sequence[str], pattern: str) -> Iterator[Row]:
@@ -60,9 +63,11 @@ def domain_of(row: Row, rules: LayoutSettings) -> str | None:
     try:
         value = float(row.label)
     except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
         raise UserError(
             f"{row.where}: layout.ranges needs a number such as 21.5, not {row.label!r}."
-        ) from None
+        )
     return next((name for name, (low, high) in rules.ranges.items() if low <= value <= high), None)
 
 

@@ -1,6 +1,7 @@
 """Finds the splits and domains in a tree of files, without opening an image."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -191,7 +192,7 @@ def _by_label(files: list[File], rows: Iterable[Row], rules: LayoutSettings) -> 
     # A table may give a whole path, its last parts, or a name without the extension.
     by_name: dict[str, list[File]] = {}
     for file in files:
-        parts = file.path.split("/")
+        parts = unicodedata.normalize("NFC", file.path).split("/")  # macOS splits off accents.
         endings = {"/".join(parts[first:]) for first in range(len(parts))} | {_stem(parts[-1:])}
         for name in endings:
             by_name.setdefault(name, []).append(file)

@@ -12,13 +12,12 @@ from pathlib import Path
 
 from i2i.config import LayoutSettings
 from i2i.data import archives, public
-from i2i.data.cache import cache_folder
 from i2i.data.hub_sets import write_out
 from i2i.data.layout import HIDDEN, Layout, find_layout, is_image
 from i2i.data.shards import MANIFEST, Dataset
 from i2i.download import download
 from i2i.errors import UserError
-from i2i.storage import Location, Stored
+from i2i.storage import Location, Stored, cache_folder
 
 PARQUET = ".parquet"
 LEAST_LOOSE_IMAGES = 8

@@ -17,10 +17,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from i2i.data.cache import cache_folder
 from i2i.errors import UserError
 from i2i.methods.base import Section
 from i2i.nn.norm import SHARED_STATISTICS, widen
+from i2i.storage import cache_folder
 
 TILE_SIDE = 512
 LEAST_TILE_SIDE = 64  # In a small feature map, or the margins would be most of the work.

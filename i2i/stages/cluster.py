@@ -7,7 +7,7 @@ import secrets
 import site
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, TypeVar
@@ -42,11 +42,26 @@ class Cluster(ExitStack):
         self, function: Callable[..., Result], compute: ComputeSettings, *arguments: Any
     ) -> Result:
         """Runs `function(compute, *arguments)` where a trial would run."""
-        allocation = self.capacity().allocate(compute, workers=1, trials=1)
+        return next(self.on_workers(function, compute, [arguments]))[1]
+
+    def on_workers(
+        self,
+        function: Callable[..., Result],
+        compute: ComputeSettings,
+        calls: Sequence[tuple[Any, ...]],
+    ) -> Iterator[tuple[int, Result]]:
+        """The same for each of `calls`, side by side. Results come with their call's number."""
+        allocation = self.capacity().allocate(compute, workers=1, trials=len(calls))
+        own = allocation.applied_to(compute)
+
+        def numbered(number: int, *arguments: Any) -> tuple[int, Result]:
+            return number, function(own, *arguments)
+
+        numbered.__qualname__ = numbered.__name__ = function.__name__  # For Ray's dashboard.
         # The process then ends, and leaves its GPU's memory to the trials.
-        task = worker_task(function, allocation, reuse=False)
-        started = task.remote(allocation.applied_to(compute), *arguments)
-        return next(finished(iter([started]), allocation, 1))
+        task = worker_task(numbered, allocation, reuse=False)
+        started = (task.remote(number, *arguments) for number, arguments in enumerate(calls))
+        return finished(started, allocation, allocation.trials_at_once)
 
     def connect(self) -> None:
         if ray.is_initialized():

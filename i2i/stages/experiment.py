@@ -2,7 +2,6 @@
 
 import statistics
 
-from i2i.data.ahead import ahead
 from i2i.inference.card import ModelCard
 from i2i.metrics.scores import Measurement
 from i2i.report.experiment_table import ExperimentTable, score_of
@@ -12,7 +11,6 @@ from i2i.stages.publish import Publisher
 from i2i.stages.records import TrialRecord
 from i2i.storage import Location
 
-TESTS_AT_ONCE = 16  # Ray holds back those that the cluster has no room for.
 CRITIC_SCORES = ("d_real", "d_real_deviation", "d_fake", "d_fake_deviation", "gamma")
 
 
@@ -21,9 +19,7 @@ def conclude(
 ) -> tuple[dict[str, ModelCard], ExperimentTable]:
     """Returns each complete trial's card. No seed is picked: the first is the one published."""
     experiment = settings.experiment
-    complete = [record for record in records if record.state == "complete"]
-    tested = ahead(publisher.tested, complete, TESTS_AT_ONCE)
-    cards = {record.id: card for record, card in zip(complete, tested, strict=True)}
+    cards = publisher.tested([record for record in records if record.state == "complete"])
     tests = {
         name: [c.test for c in cards.values() if c.test and c.searched["variant"] == name]
         for name in experiment.variants

@@ -118,7 +118,10 @@ class Overview:
 
     def stage(self) -> str:
         if not (left := self.stages_left()):
-            return "finished" if self.stopped else "testing and publishing"
+            if not self.stopped:
+                return "testing and publishing"
+            published = self.published.keys() >= self.best.keys()
+            return "finished" if published else "stopped before publishing"
         place = f"{self.launch.plan.index(left[0]) + 1} of {len(self.launch.plan)}"
         return f"stage {place}, {left[0].method} {left[0].stage}"
 

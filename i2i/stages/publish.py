@@ -29,21 +29,25 @@ class Publisher:
     task: Task
     cluster: Cluster
 
-    def tested(self, record: TrialRecord) -> ModelCard:
-        """The trial's best model with its test, in a folder that is written only once."""
-        source, folder = self._source(record), self._folder(record)
-        if not (folder / README).exists():
-            say(f"Testing {record.id}")
-            test, files = self.cluster.on_worker(assess_on_test, self.compute, self.task, source)
-            card = copy_model(source, folder).model_copy(update={"test": test})
-            for name, data in files.items():
-                (folder / name).write(data)
-            card.write(folder / CARD)
-            (folder / README).write(model_readme(card, test).encode())
-        return read_card(folder)
+    def tested(self, records: list[TrialRecord]) -> dict[str, ModelCard]:
+        """Each trial's best model with its test, in a folder that is written only once."""
+        folders = {record.id: self._folder(record) for record in records}
+        if left := [record for record in records if not (folders[record.id] / README).exists()]:
+            say(f"Testing {', '.join(record.id for record in left)}")
+            calls = [(self.task, self._source(record)) for record in left]
+            for number, (test, files) in self.cluster.on_workers(
+                assess_on_test, self.compute, calls
+            ):
+                source, folder = self._source(left[number]), folders[left[number].id]
+                card = copy_model(source, folder).model_copy(update={"test": test})
+                for name, data in files.items():
+                    (folder / name).write(data)
+                card.write(folder / CARD)
+                (folder / README).write(model_readme(card, test).encode())
+        return {trial: read_card(folder) for trial, folder in folders.items()}
 
     def publish(self, winner: TrialRecord, records: list[TrialRecord]) -> ModelCard:
-        card, published = self.tested(winner), self._folder(winner)
+        card, published = self.tested([winner])[winner.id], self._folder(winner)
         pointer, best = self.sweep.pointer(winner.method), self.sweep.best(winner.method)
         rows = result_rows(records, {winner.id: card}, {winner.id})
         write_rows(published / RESULTS, rows)

@@ -144,7 +144,7 @@ def _curve(record: TrialRecord) -> dict[int, Any]:
 def _why(best: TrialRecord, points: list[charts.Point]) -> str:
     what = f"With {searched_values(best.values)}, at step {best.best_step:,}."
     if best.stage == "experiment":
-        return f"{what} An experiment picks nothing: this is the first seed of its main variant."
+        return f"{what} An experiment picks no winner, and publishes its main variant's first seed."
     scores, tie_break = {p.name: p.scores for p in points}, METHODS[best.method].tie_break
     rivals = [name for name in tied(scores) if name != best.id]
     kid = f"Its validation KID × 1000 is {score_cells(scores[best.id])[1]}"
@@ -179,7 +179,9 @@ def _charts(method: str, points: list[charts.Point]) -> dict[str, bytes]:
 def _rows(sweep: SweepFolder, records: list[TrialRecord]) -> dict[str, bytes]:
     rows: dict[str, bytes] = {}
     for record in records:
-        both = sweep.trial(record.id).comparison(record.best_step or 0).read()
+        if not (file := sweep.trial(record.id).comparison(record.best_step or 0)).exists():
+            continue
+        both = file.read()
         inputs, outputs = map(encode_png, np.vsplit(np.asarray(Image.open(io.BytesIO(both))), 2))
         rows.setdefault("validation inputs", inputs)
         rows[f"{record.id}: {searched_values(record.values)}"] = outputs

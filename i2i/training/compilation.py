@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from filelock import FileLock
 
-from i2i.data.cache import cache_folder
-from i2i.storage import Location
+from i2i.storage import Location, cache_folder
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,9 +12,9 @@ INTRODUCTION = """\
 
 <!-- Written by: uv run python docs/make_settings.py > docs/settings.md -->
 
-Later sources win: defaults, the recipe, the preset, the YAML file of `--config`, flags. Any setting is a
-dotted flag, with `-` or `_`. Lists, mappings and `null` are written as in YAML. An unknown
-setting is an error that names the nearest.
+Later sources win: defaults, the recipe, the preset, the YAML file of `--config`, flags. Any
+setting is a dotted flag, with `-` or `_`. Lists, mappings and `null` are written as in YAML. An
+unknown setting is an error that names the nearest.
 
 ```yaml
 data: s3://bucket/horse2zebra

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from i2i.cli import models, pipeline  # noqa: F401 (they add their commands to the app)
+from i2i.cli import models, pipeline, sweeps, translate  # noqa: F401 (they add commands)
 from i2i.cli.app import app
 from i2i.errors import Diverged, UserError
 

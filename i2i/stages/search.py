@@ -31,6 +31,7 @@ from i2i.stages.trackers import tracker_callbacks
 from i2i.stages.train import train
 from i2i.stages.worker import prepare_scoring
 
+SLOW_CPU_SIZE = 128
 TUNE_ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # The newer output prints a banner even when told to be silent.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -246,6 +247,11 @@ class Search:
             f"{label}: {left} trial(s), {allocation.trials_at_once} at a time, "
             f"each on {self.settings.workers} × {allocation}"
         )
+        if self.stages_begun == 1 and not allocation.gpus and self.settings.size >= SLOW_CPU_SIZE:
+            say(
+                "With no GPU, a step of this size takes seconds. `--dry-run` tells how long the "
+                "plan would take, and `--preset demo` is small enough for a CPU."
+            )
         if plan.stage == 0:
             self.cluster.on_worker(prepare_scoring, self.settings.compute, plan.task, plan.base)
         # A trial's driver only waits. With a CPU it would starve its workers on a small machine.

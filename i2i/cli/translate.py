@@ -1,0 +1,120 @@
+"""`i2i translate`."""
+
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from cyclopts import Parameter, validators
+
+from i2i.cli.app import Device, Json, app, finish
+from i2i.errors import UserError
+
+Frames = Annotated[int, Parameter(validator=validators.Number(gte=2, lte=256))]
+Seed = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**32))]
+
+
+@app.command(sort_key=5)
+def translate(
+    model: str,
+    source: str,
+    /,
+    *,
+    out: str,
+    method: str | None = None,
+    to: str | None = None,
+    from_domain: Annotated[str | None, Parameter(name="--from")] = None,
+    theta: float | None = None,
+    reference: str | None = None,
+    seed: Seed = 0,
+    samples: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=1000))] = 1,
+    blend_reference: str | None = None,
+    blend_seed: Seed | None = None,
+    blend: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=1))] = 0.5,
+    strip: Frames | None = None,
+    animate: Frames | None = None,
+    scale: Literal["trained", "native"] = "trained",
+    precision: Literal["auto", "bfloat16", "float32"] = "auto",
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Translate an image or a tree of images. Each output is a PNG of its input's size and depth.
+
+    As a job on a cluster, with URIs for all three places, it uses the workers. If it is
+    interrupted, the same command continues it.
+
+    Args:
+        model: Folder or URI of the model, or of a sweep for its best.
+        source: An image, or a folder of them.
+        out: The folder for the outputs.
+        method: Which of a sweep's models, if it has two.
+        to: The target domain, if the model has more than one.
+        from_domain: The images' domain, where the possible ones have different 16-bit ranges.
+        theta: SANTA: how far along the path, from 0 (the source) to 1 (the target, the default).
+        reference: SRIT: an image of the target domain whose style to take.
+        seed: SRIT: picks the style when there is no reference.
+        samples: SRIT: this many styles, from the seed up, each in a folder OUT/seed-N.
+        blend_reference: SRIT: a second style to blend with, from an image.
+        blend_seed: SRIT: a second style to blend with, from a seed.
+        blend: The second style's share.
+        strip: This many steps side by side, along SANTA's path or between SRIT's two styles.
+        animate: The same as the frames of a GIF.
+        scale: The network sees the image scaled as in training, or with `native` as it is.
+        precision: Of the convolutions. `auto` is bfloat16 where the hardware has it. 16-bit
+            images always get float32.
+    """
+    from i2i.config import ComputeSettings
+    from i2i.inference.translate import Choice, Request
+    from i2i.report.text import say, show_rejected
+    from i2i.stages.pull import find_model
+    from i2i.stages.translate import translate_all
+    from i2i.storage import Location
+
+    for one, other, both in (
+        ("--strip", "--animate", strip and animate),
+        ("--samples", "--reference", samples > 1 and reference),
+        ("--blend-seed", "--blend-reference", blend_seed is not None and blend_reference),
+    ):
+        if both:
+            raise UserError(f"Give {one} or {other}, not both.")
+    blended = blend_seed is not None or blend_reference is not None
+    request = Request(
+        model=find_model(Location.of(model), method),
+        to=to,
+        source=from_domain,
+        theta=theta,
+        choice=Choice(seed, _reference(reference)),
+        second=Choice(blend_seed or 0, _reference(blend_reference)) if blended else None,
+        blend=blend,
+        frames=strip or animate or 1,
+        animated=bool(animate),
+        native=scale == "native",
+    )
+    compute, folder = ComputeSettings(device=device, precision=precision), Location.of(out)
+    seeds = range(seed, seed + samples) if samples > 1 else ()
+    requests = {folder / f"seed-{n}": replace(request, choice=Choice(n % 2**32)) for n in seeds}
+    keep = [Location.of(file) for file in (reference, blend_reference) if file]
+    written, rejected = translate_all(
+        requests or {folder: request}, Location.of(source), compute, keep
+    )
+    say(f"Wrote {written:,} image(s) to {folder}")
+    show_rejected(rejected)
+    result = {
+        "out": str(folder),
+        "written": written,
+        "rejected": [r.model_dump() for r in rejected],
+    }
+    errors = [f"{len(rejected)} file(s) could not be read."] if rejected else []
+    finish(result | {"errors": errors}, as_json)
+
+
+def _reference(file: str | None) -> bytes | None:
+    from i2i.data.folders import read_file
+    from i2i.data.images import UnreadableImage, describe
+    from i2i.storage import Location
+
+    if file is None:
+        return None
+    try:
+        describe(data := read_file(Location.of(file)))
+    except UnreadableImage as error:
+        raise UserError(f"Cannot use {file} as the reference: {error}") from error
+    return data

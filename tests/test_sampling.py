@@ -9,7 +9,7 @@ from i2i.data import demo
 from i2i.data.feed import Picks, Pool
 from i2i.data.sampling import Draw
 from i2i.data.tensors import to_pixels
-from i2i.data.views import View
+from i2i.data.views import CENTRE, View
 from tests.support import CPU, noise_images, tiny_trainer
 
 
@@ -82,7 +82,7 @@ def test_a_zoom_is_a_resized_crop(monkeypatch):
 
 def test_a_resident_pool_gives_the_same_images():
     pool = Pool(noise_images(View(8, "bicubic")), CPU)
-    picks = Picks(pool, [2, 0, 1], [5, 4, 0])
+    picks = Picks(pool, [2, 0, 1], [5, 4, 0], [CENTRE] * 3)
     streamed = picks.on_device(picks.read())
     pool.make_resident()
     assert picks.on_device(picks.read()).equal(streamed)

@@ -30,7 +30,7 @@ def record(state, kids):
 
 def test_the_papers_value_comes_first_and_the_next_cover_the_range(tmp_path):
     values = [trial["lambda_path"] for _, trial in launch(tmp_path).to_run(4)]
-    assert values == [0.1, 0.0292, 0.214, 0.0625]
+    assert values == [0.1, 0.0273, 0.223, 0.0609]
 
 
 def test_a_relaunch_continues_interrupted_trials_and_adds_missing_ones(tmp_path):

@@ -1,7 +1,7 @@
 # `recipe: fast`. docs/quality.md has what it gains.
 fit: short_side
 santa:
-  steps: 20000
+  steps: 40000
   lambda_features: 1
   regularise_every: 4
 srit:

@@ -63,7 +63,7 @@ class SantaSettings(MethodSettings):
         return Santa
 
     def default_space(self) -> dict[str, Range]:
-        return {"lambda_path": Range(low=0.02, high=0.5, log=True)}
+        return {"lambda_path": Range(low=0.01, high=0.3, log=True)}
 
     def check_size(self, size: int) -> None:
         if size < 32 or size % 4:

@@ -70,11 +70,11 @@ class SritSettings(MethodSettings):
         return Srit
 
     def default_space(self) -> dict[str, Range]:
-        # The softmax form's gradients are about a thousand times smaller.
-        highest = 1000 if self.npmi == "softmax" else 1
+        # The softmax form's gradients are far smaller. docs/quality.md has the measurements.
+        low, high = (0.1, 100) if self.npmi == "softmax" else (0.01, 1)
         return {
-            "lambda_npmi": Range(low=0.01, high=highest, log=True),
-            "epsilon": Range(low=0, high=2),
+            "lambda_npmi": Range(low=low, high=high, log=True),
+            "epsilon": Range(low=0, high=1.5),
         }
 
     def check_size(self, size: int) -> None:

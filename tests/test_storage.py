@@ -86,7 +86,9 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     assert [file.path for file in Location.of(tmp_path / "set").files()] == ["cat/a.png"]
 
 
-@pytest.mark.parametrize(("text", "message"), [(b'{"format": 2}', "newer i2i"), (b"{", "damaged")])
+@pytest.mark.parametrize(
+    ("text", "message"), [(b'{"format": 2}', "newer i2i"), (b"{", "cut short"), (b"{]", "damaged")]
+)
 def test_a_document_that_cannot_be_read(tmp_path, text, message):
     (file := Location.of(tmp_path / "x.json")).write(text)
     with pytest.raises(UserError, match=message):

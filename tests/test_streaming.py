@@ -59,9 +59,9 @@ def test_data_larger_than_the_disk_is_read_from_its_shards(
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10_000))
         streamed = batches()
-    assert not list(cache.glob("*.rgb"))
+    assert not list(cache.glob("*.pixels"))
     torch.testing.assert_close(streamed, batches(), rtol=0, atol=0)
-    assert list(cache.glob("*.rgb"))
+    assert list(cache.glob("*.pixels"))
 
 
 def test_the_index_finds_files_across_pages_and_gaps(tmp_path):
@@ -71,7 +71,7 @@ def test_the_index_finds_files_across_pages_and_gaps(tmp_path):
     index = shard_in_process(tmp_path / "data").index("train", "b")
     runs = list(index.runs(rows := [0, 1, 3, 7, 11]))
     assert [len(run.entries) for run in runs] == [3, 1, 1]
-    files = [(tmp_path / "data" / index.paths_and_hashes()[row][0]).read_bytes() for row in rows]
+    files = [(tmp_path / "data" / index.column("path")[row]).read_bytes() for row in rows]
     assert [data for run in runs for data in run.read()] == files
 
 

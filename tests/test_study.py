@@ -20,7 +20,8 @@ def scores(kid):
 
 
 def record(state, kids):
-    protocol = Protocol(resize="", real_split="", real_images={}, source_split="", source_images={})
+    counts = {"real_split": "", "real_images": {}, "source_split": "", "source_images": {}}
+    protocol = Protocol(name="any", networks={}, resize="", **counts)
     validations = {
         s: Measurement(protocol=protocol, modes={"": scores(k)}) for s, k in kids.items()
     }

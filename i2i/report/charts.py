@@ -75,13 +75,19 @@ def trade_off(points: Sequence[Point], kept: str) -> bytes:
         return getattr(point.scores, kept), 1000 * point.scores.kid
 
     front = pareto_front(points, kept)
-    axes.plot(*zip(*map(place, front), strict=True), color="C2", label="Pareto front")
+    axes.plot(*zip(*map(place, front), strict=True), color="0.3", label="Pareto front")
     for point in points:
-        axes.plot(*place(point), **point.style)
-    for point in front[:MOST_LABELS]:
-        axes.annotate(point.name, place(point), (0, 7), textcoords="offset points", ha="center")
-    axes.margins(0.22)
-    axes.legend()
+        if point in front[:MOST_LABELS]:
+            axes.plot(
+                *place(point),
+                "*" if point.wins else "o",
+                markersize=13 if point.wins else 6,
+                label=point.name,
+            )
+        else:
+            axes.plot(*place(point), **point.style | {"color": "0.7"})
+    axes.margins(0.15)
+    axes.legend(fontsize="small")
     return _svg(axes)
 
 

@@ -168,10 +168,10 @@ def _charts(method: str, points: list[charts.Point]) -> dict[str, bytes]:
         own = [p for p in having if len(p.values) == min(len(other.values) for other in having)]
         label, field = SYMBOLS.get(name, name), kind.model_fields.get(name)
         chart = charts.against_setting(own, name, label, field.default if field else None)
-        drawn[f"Realism against {label}, with standard errors. Lower is better."] = chart
+        drawn[f"KID against {label}, with standard errors. Lower is more realistic."] = chart
     for kept in dict.fromkeys(["structure", kind.tie_break]):
         drawn[f"Realism against {kept}. The star is the winner."] = charts.trade_off(points, kept)
-    for score, what in (("kid", "Realism"), (kind.tie_break, kind.tie_break.capitalize())):
+    for score, what in (("kid", "KID"), (kind.tie_break, kind.tie_break.capitalize())):
         drawn[f"{what} at each validation."] = charts.learning_curves(points, score)
     return drawn
 

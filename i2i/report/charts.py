@@ -77,15 +77,10 @@ def trade_off(points: Sequence[Point], kept: str) -> bytes:
     front = pareto_front(points, kept)
     axes.plot(*zip(*map(place, front), strict=True), color="0.3", label="Pareto front")
     for point in points:
-        if point in front[:MOST_LABELS]:
-            axes.plot(
-                *place(point),
-                "*" if point.wins else "o",
-                markersize=13 if point.wins else 6,
-                label=point.name,
-            )
-        else:
-            axes.plot(*place(point), **point.style | {"color": "0.7"})
+        named = point in front[:MOST_LABELS]
+        own = {"color": None, "label": point.name} if named else {"color": "0.7"}
+        style: dict[str, Any] = point.style | own
+        axes.plot(*place(point), linestyle="", **style)
     axes.margins(0.15)
     axes.legend(fontsize="small")
     return _svg(axes)

@@ -80,7 +80,8 @@ def decode(data: bytes) -> np.ndarray:
         image.load()
         if image.format == "PNG" and image.mode == "L" and image.has_transparency_data:
             # Pillow widens 2- and 4-bit pixels to 8 bits, but not the one that is transparent.
-            image.info["transparency"] *= 255 // (2 ** data[PNG_DEPTH_BYTE] - 1)
+            white = 2 ** data[PNG_DEPTH_BYTE] - 1
+            image.info["transparency"] *= 255 // white if image.info["transparency"] <= white else 1
         return picture_of(image)
 
 
@@ -183,13 +184,10 @@ def _deep_picture(image: Image.Image, data: bytes) -> np.ndarray:
     if image.format == "PNG":
         pixels = over_white(np.atleast_3d(imagecodecs.png_decode(data)))
     elif image.mode.startswith("I;16"):
-        inverted = tags.get(Tiff.PHOTOMETRIC_INTERPRETATION) == 0  # As X-rays often are.
         image.load()
-        return (
-            2 ** tags[Tiff.BITSPERSAMPLE][0] - 1 - picture_of(image)
-            if inverted
-            else picture_of(image)
-        )
+        picture = picture_of(image)
+        inverted = tags.get(Tiff.PHOTOMETRIC_INTERPRETATION) == 0  # As X-rays often are.
+        return 2 ** tags[Tiff.BITSPERSAMPLE][0] - 1 - picture if inverted else picture
     else:
         pixels = imagecodecs.tiff_decode(data, index=0)
         if tags.get(Tiff.PLANAR_CONFIGURATION) == 2:

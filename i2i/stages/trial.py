@@ -176,12 +176,16 @@ class Trial:
         pulse, self.pulsed_at = Pulse(at=time.time(), record=record), time.monotonic()
         self.checkpoints.note([self._write_losses(), partial(pulse.write, self.folder.pulse_file)])
 
+    def _last_losses(self) -> dict[str, Any]:
+        """A budget can end a trial before it has any."""
+        return dict(self.losses[-1]) if self.losses else {}
+
     def _write_losses(self) -> Write:
         return partial(write_rows, self.folder.losses, list(self.losses))
 
     def _report(self) -> None:
         """The losses and scores are for Tune's trackers, which count steps as `timesteps_total`."""
-        step, numbers = self.trainer.step, dict(self.losses[-1] if self.losses else {})
+        step, numbers = self.trainer.step, self._last_losses()
         if validation := self.record.validations.get(step):
             scores = validation.main.model_dump(exclude_none=True)
             numbers |= {f"scores/{name}": value for name, value in scores.items()}
@@ -217,7 +221,7 @@ class Trial:
             return []
 
         self.record.validations[trainer.step] = card.validation
-        self.record.warnings = symptoms(card.validation.main, self.losses[-1], job.settings)
+        self.record.warnings = symptoms(card.validation.main, self._last_losses(), job.settings)
         self._choose_best()
         if last:
             self.record.state = "complete"

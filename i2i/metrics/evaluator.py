@@ -20,7 +20,7 @@ from i2i.metrics.yardsticks import Yardsticks
 from i2i.training.device import Execution
 
 Pair = tuple[int, int]
-MEANS: tuple[str, ...] = (
+MEANS = (
     "structure",
     "diversity",
     "brightness",
@@ -28,8 +28,8 @@ MEANS: tuple[str, ...] = (
     "psnr",
     "ssim",
     "path_length",
+    "style_response",
 )
-MEANS += ("style_response",)
 
 
 class Scored(NamedTuple):

@@ -15,7 +15,7 @@ SAMPLES = "samples.png"
 COMPARISON = "comparison.png"
 SOURCES = "sources.parquet"
 CHANGED_MOST = "changed-most.png"
-MOST_CHANGED = 6
+CASES_SHOWN = 6
 
 
 class PlannedStage(BaseModel):
@@ -98,7 +98,7 @@ def most_changed(sources: list[dict[str, Any]]) -> list[dict[str, Any]]:
         (r for r in sources if r.get("structure") is not None), key=lambda r: r["structure"]
     )
     worst = {(row["source"], row["number"]): row for row in rising}
-    return sorted(worst.values(), key=lambda row: -row["structure"])[:MOST_CHANGED]
+    return sorted(worst.values(), key=lambda row: -row["structure"])[:CASES_SHOWN]
 
 
 def best_so_far(records: list[TrialRecord]) -> dict[str, TrialRecord]:

@@ -15,11 +15,7 @@ from i2i.metrics.networks import fetch_weights
 from i2i.report.experiment_table import ExperimentTable
 from i2i.report.model_card import target_flag
 from i2i.report.spreadsheet import as_csv
-from i2i.report.text import (
-    say,
-    show_measurement,
-    show_rejected,
-)
+from i2i.report.text import say, show_measurement, show_rejected
 from i2i.settings import Settings
 from i2i.stages import demo, is_embedded
 from i2i.stages.budget import Budget

@@ -292,6 +292,8 @@ def _explain(error: ValidationError) -> str:
     for problem in error.errors():
         path = [str(part) for part in problem["loc"]]
         name, message = ".".join(path), problem["msg"].removeprefix("Value error, ")
+        if problem["type"] in ("tuple_type", "list_type"):
+            message = "give a list in brackets, as in '[first, second]'"
         if problem["type"] == "extra_forbidden":
             in_range = [".".join([*path[:-1], field]) for field in Range.model_fields]
             candidates = in_range if "search" in path[:-1] else [*known, *Settings.model_fields]

@@ -58,6 +58,7 @@ def test_yaml_as_windows_saves_it(tmp_path, encoding):
         ("steps: 5", "Did you mean santa.steps or srit.steps"),
         ("santa: {rate: fast}", "santa.rate: .*number.*'fast'"),
         ("santa: {rate: .nan}", "santa.rate: .*finite"),
+        ("layout: {side_by_side: 'A,B'}", "layout.side_by_side: give a list in brackets.*'A,B'"),
         ("size: 100", "power of two"),
         ("method: cut", "santa, srit or all"),
         ("workers: 2", "--santa.batch-size"),

@@ -126,26 +126,30 @@ def _measure(
 ) -> list[Statistics]:
     known: list[Statistics] = []
     while True:
-        parts = []
+        sums: Tensor | None = None
         for tile in tiles:
             try:
                 _run(section, read(tile.outer), known)
             except _Unmeasured as reached:
-                parts.append(_sums(tile.core_of(reached.x)[1]))
+                # In place: a small tensor kept from each tile splits the heap's large free blocks,
+                # and memory then grows with the number of tiles.
+                sums = _add_sums(sums, tile.core_of(reached.x)[1])
             else:
                 return known
-        count, total, squares = torch.stack(parts).sum(dim=0)
+        assert sums is not None
+        count, total, squares = sums
         mean = total / count
         known.append((mean.float(), (squares / count - mean.square()).clamp(min=0).float()))
 
 
-def _sums(x: Tensor) -> Tensor:
+def _add_sums(sums: Tensor | None, x: Tensor) -> Tensor:
     """For each channel, the count, the sum and the sum of squares. Only float64 can hold these."""
     x, count = widen(x), x[0, 0].numel()
     mean = x.mean(dim=(0, 2, 3))
     variance = (x - mean[:, None, None]).square_().mean(dim=(0, 2, 3)).double()
     mean = mean.double()
-    return count * torch.stack([torch.ones_like(mean), mean, variance + mean.square()])
+    own = count * torch.stack([torch.ones_like(mean), mean, variance + mean.square()])
+    return own if sums is None else sums.add_(own)
 
 
 def _run(section: Section, x: Tensor, known: list[Statistics]) -> Tensor:

@@ -422,7 +422,7 @@ def test_a_prefix_is_translated_whole_after_an_interruption(rehearsal, bucket, t
 
     damaged = Location.of(f"{bucket}/model/model.safetensors")
     damaged.write(damaged.read()[:-1])
-    assert f"{damaged} does not match" in refusal("translate", *command[2:])
+    assert f"{damaged} is cut short" in refusal("translate", *command[2:])
 
 
 def test_the_driver_stays_flat_over_200_trials(rehearsal):

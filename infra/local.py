@@ -18,7 +18,7 @@ from huggingface_hub.constants import HF_HUB_CACHE
 
 from infra.local_nodes import HEAD, start_node
 from infra.local_s3 import s3_environment, start_s3
-from infra.processes import Server, free_port
+from infra.processes import Server, free_port, listens
 
 REPOSITORY = Path(__file__).parent.parent
 BUCKET = "i2i"
@@ -108,6 +108,7 @@ class LocalCluster:
         start_node(self.head, HEAD, options, inherited | for_all | for_nodes)
         (self.head.folder / "pipelines").symlink_to(REPOSITORY / "pipelines")
         self.head.wait_until(lambda: "Ray runtime started" in self.head.log.read_text())
+        self.head.wait_until(lambda: listens(dashboard))  # Ray starts without its job server too.
         return for_all | {
             "RAY_ADDRESS": f"127.0.0.1:{port}",
             "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}",

@@ -26,7 +26,8 @@ def start_node(
     own = {
         "HOME": str(server.folder),
         "I2I_CACHE": str(server.folder / "cache"),
-        "TMPDIR": str(server.folder / "tmp"),
+        # The head's dashboard puts a socket there, so it needs Ray's short path.
+        "TMPDIR": str(options.get("temp-dir", server.folder / "tmp")),
         "RAY_CLOUD_INSTANCE_ID": server.folder.name,
         "RAY_NODE_TYPE_NAME": node_type,
     }

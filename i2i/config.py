@@ -134,6 +134,8 @@ class LayoutSettings(Section):
 class EvaluationSettings(Section):
     protocol: ProtocolName = "stargan"
     """The features behind FID and KID."""
+    realism: Literal["protocol", "dino"] = "protocol"
+    """The features whose KID picks winners and stops trials: the protocol's, or DINOv2's."""
     real_split: Literal["train", "test"] | None = None
     """What a test's outputs are compared with. By default `test` for `fidelity`, else `train`."""
     source_split: Literal["train", "test"] = "test"
@@ -168,6 +170,11 @@ class EvaluationSettings(Section):
     """Also test SANTA's path length and SRIT's critic, and draw the papers' figures."""
     weights: dict[Literal[ProtocolName, "alex", "vgg"], str] = Field(default_factory=dict)
     """Files or URIs in place of downloads, for `stargan`, `fidelity`, `dino`, `alex` and `vgg`."""
+
+    @property
+    def needs_dino_kid(self) -> bool:
+        """Whether a second KID is measured, beside the protocol's."""
+        return self.realism == "dino" and self.protocol != "dino"
 
     @property
     def real_role(self) -> Literal["train", "test"]:

@@ -4,8 +4,7 @@ import difflib
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
-from importlib.resources import files
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
 import yaml
@@ -25,11 +24,14 @@ from i2i.config import (
 from i2i.errors import UserError
 from i2i.methods import METHODS, MethodSections
 from i2i.methods.settings import MethodSettings, Stage
+from i2i.recipes import NETWORKS, Recipe, general_defaults, merged, method_defaults
 from i2i.storage import Location
 from i2i.weights import Weights
 
 DEMO_DIRECTION = {"santa": {"source": "summer", "target": "autumn"}}
 LEAST_LPIPS_SIZE = 32
+STORED_KEYS = {"preset", "recipe", "windows", "most_rejected", "start_from", "layout", "trackers"}
+"""A file with all of these is taken for a sweep's own config.yaml."""
 Level = Annotated[int, Field(ge=0, lt=2**16)]
 
 
@@ -42,8 +44,10 @@ class Settings(MethodSections):
     """Of the sweep. By default made from the data and the settings that change results."""
     preset: Literal["demo"] | None = None
     """A named set of smaller defaults. `demo` applies by itself only when there is no `data`."""
-    recipe: Literal["paper", "fast"] = "paper"
-    """The methods' defaults: the papers' own, or those for a good model in less time."""
+    recipe: Recipe = "fast"
+    """Compact networks that learn in minutes, or the papers' own networks and settings."""
+    effort: Annotated[float, Field(ge=0.01, le=1000)] = 1
+    """Multiplies the cost of training. It picks the steps, batch and width that are not given."""
     method: str = "all"
     """`santa`, `srit` or `all`."""
     size: Annotated[int, Field(gt=0, le=4096)] = 256
@@ -150,6 +154,11 @@ class Settings(MethodSections):
             document[name] = method.model_dump(mode="json") | {"search": space}
         return document
 
+    @classmethod
+    def default_values(cls) -> dict[str, Any]:
+        """Each setting's own default, before any recipe, by dotted name."""
+        return dict(dotted(cls().model_dump(mode="json")))
+
     def identity(self) -> dict[str, Any]:
         """The settings that change results, by dotted name."""
         results = {"size", "fit", "windows", "method", "rungs", "evaluation", *METHODS}
@@ -164,22 +173,28 @@ def load_settings(
     config: str | None = None,
     flags: Mapping[str, Any] | None = None,
     *,
-    base: Mapping[str, Any] | None = None,
+    inherit: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None,
     demo_without_data: bool = False,
 ) -> Settings:
+    """The settings of a run, from a YAML file and flags.
+
+    `inherit` takes what the user gave, and returns the settings that a model hands down. Those
+    come after the preset and before the file.
+    """
     given = _read_yaml(Location.of(config)) if config else {}
+    is_stored, stored_effort = given.keys() >= STORED_KEYS, given.get("effort", 1)
+    if is_stored:
+        given = _with_later_settings(given)
     for name, value in dotted(flags or {}):
         if value is not None:
-            given = _merge(given, _nest(name.replace("-", "_"), _flag_value(name, value)))
-    defaults = dict(base or {})
+            given = merged(given, _nest(name.replace("-", "_"), _flag_value(name, value)))
+    if inherit:
+        given = merged(inherit(given), given)
     if demo_without_data and given.get("data") is None:
-        defaults = _merge(defaults, DEMO_DIRECTION)
-        given.setdefault("preset", "demo")
-    if given.get("recipe") == "fast":
-        defaults = _merge(defaults, _preset("fast"))
-    if given.get("preset") == "demo":
-        defaults = _merge(defaults, _preset("demo"))
-    settings = validated(_merge(defaults, given))
+        given = merged(DEMO_DIRECTION | {"preset": "demo"}, given)
+    settings = validated(merged(_defaults(given), given))
+    if is_stored and settings.effort != stored_effort:
+        raise UserError(f"{config} gives every setting, so --effort has nothing left to choose.")
     settings = settings.model_copy(update={"evaluation": _with_full_paths(settings.evaluation)})
     return settings.without_search() if settings.experiment.variants else settings
 
@@ -191,8 +206,27 @@ def validated(document: Mapping[str, Any]) -> Settings:
         raise UserError(_explain(error)) from error
 
 
-def _preset(name: str) -> dict[str, Any]:
-    return yaml.safe_load((files("i2i") / "presets" / f"{name}.yaml").read_bytes())
+def _defaults(given: Mapping[str, Any]) -> dict[str, Any]:
+    """What the recipe, the preset and the effort give to the settings that are not given."""
+    dials = validated({key: given[key] for key in ("recipe", "preset", "effort") if key in given})
+    defaults = general_defaults(dials.recipe, dials.preset)
+    for name in METHODS:
+        own = section if isinstance(section := given.get(name), dict) else {}
+        networks = own.get("networks", NETWORKS[dials.recipe])
+        defaults[name] = method_defaults(name, networks, dials.preset, dials.effort)
+        if own.get("epochs"):
+            defaults[name].pop("steps", None)
+    return defaults
+
+
+def _with_later_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A sweep's config.yaml, with their own defaults for the settings that were added since.
+
+    It gives every setting that its sweep had, so it must take nothing from today's recipes.
+    """
+    defaults = Settings().model_dump(mode="json")
+    sections = {key: defaults[key] for key in ("evaluation", *METHODS) if key in stored}
+    return merged(sections, stored)
 
 
 def _with_full_paths(evaluation: EvaluationSettings) -> EvaluationSettings:
@@ -278,16 +312,8 @@ def _nest(name: str, value: Any) -> dict[str, Any]:
     return {first: _nest(rest, value) if rest else value}
 
 
-def _merge(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(lower)
-    for key, value in upper.items():
-        both = isinstance(value, dict) and isinstance(lower.get(key), dict)
-        merged[key] = _merge(lower[key], value) if both else value
-    return merged
-
-
 def _explain(error: ValidationError) -> str:
-    known = [name for name, _ in dotted(Settings().model_dump())]
+    known = list(Settings.default_values())
     lines = []
     for problem in error.errors():
         path = [str(part) for part in problem["loc"]]

@@ -18,10 +18,11 @@ from i2i.stages.cluster import Cluster
 from i2i.stages.search import Search
 from i2i.stages.trial import Trial
 from i2i.stages.watchdog import Watchdog
+from i2i.weights import RESNET
 from infra.local_s3 import s3_environment, start_s3
 from infra.processes import Server
 from tests.flaky_store import FlakyStore
-from tests.support import storage_environment
+from tests.support import start_frechet_early, storage_environment
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,6 +42,12 @@ def private_environment(tmp_path_factory):
 @pytest.fixture(scope="session")
 def pretrained():
     fetch_weights(EvaluationSettings())
+    RESNET.fetch()
+
+
+@pytest.fixture
+def early_frechet(monkeypatch):
+    start_frechet_early(monkeypatch)
 
 
 @pytest.fixture(scope="session")

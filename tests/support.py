@@ -36,7 +36,15 @@ TINY = {
     "srit": {"width": 4, "max_width": 8, "mapping_width": 8, "batch_size": 4}
     | {"steps": 4, "boost_steps": 2, "evaluations": 2},
 }
-FAST = {"lambda_features": 1, "regularise_every": 2}
+TINY = {name: own | {"networks": "paper"} for name, own in TINY.items()}
+# Wide enough for some layers to be trained by Muon.
+COMPACT = {"networks": "compact", "width": 18, "batch_size": 2, "steps": 4, "evaluations": 2}
+COMPACT |= {"regularise_every": 2}
+KINDS = TINY | {
+    "compact-santa": COMPACT,
+    "compact-srit": COMPACT | {"mapping_width": 8, "boost_steps": 2},
+}
+SECOND_CRITIC = {"lambda_features": 1, "regularise_every": 2}
 FEW_SAMPLES = {"validation_images": 2, "test_images": 2, "real_images": 4}
 FEW_SAMPLES |= {"test_outputs": 2, "patch_grid": 2}
 
@@ -47,8 +55,22 @@ def noise_images(view, counts=(5, 7, 6)):
     return [Images(len(pixels), pixels.__getitem__) for pixels in arrays]
 
 
-def tiny_trainer(method, execution=EXACT, **settings):
-    return Trainer(METHODS[method](**TINY[method] | settings), SIZE, 3, noise_images, execution)
+def method_of(kind):
+    return kind.removeprefix("compact-")
+
+
+def tiny_settings(kind, **settings):
+    return METHODS[method_of(kind)](**KINDS[kind] | settings)
+
+
+def tiny_trainer(kind, execution=EXACT, **settings):
+    return Trainer(tiny_settings(kind, **settings), SIZE, 3, noise_images, execution)
+
+
+def start_frechet_early(patch):
+    """Lets the compact networks' Fréchet loss act within a test's few steps."""
+    patch.setattr("i2i.methods.compact.frechet.FIRST_STEP", 1)
+    patch.setattr("i2i.methods.compact.frechet.REFRESH_EVERY", 2)
 
 
 def take_steps(trainer, count):

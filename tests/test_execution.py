@@ -17,8 +17,8 @@ from i2i.training.trainer import Trainer
 from i2i.training.tuned import tune
 from tests.support import (
     CPU,
-    FAST,
     REPOSITORY,
+    SECOND_CRITIC,
     TINY,
     call,
     noise_images,
@@ -27,7 +27,7 @@ from tests.support import (
     tiny_trainer,
 )
 
-SMALL = ["--size=32", "--santa.width=4", "--srit.width=4", "--srit.max-width=8"]
+SMALL = ["--recipe=paper", "--size=32", "--santa.width=4", "--srit.width=4", "--srit.max-width=8"]
 
 
 @pytest.mark.parametrize(("native", "precision"), [(True, torch.bfloat16), (False, torch.float32)])
@@ -132,14 +132,22 @@ def test_a_dry_run_multiplies_the_plan_by_a_timed_step(capsys, monkeypatch, tmp_
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("method", "more"), [("santa", {}), ("santa", {"distance": "vgg"}), ("srit", {})]
+    ("method", "more"),
+    [
+        ("santa", {}),
+        ("santa", {"distance": "vgg"}),
+        ("srit", {}),
+        ("compact-santa", None),
+        ("compact-srit", None),
+    ],
 )
-def test_the_fast_recipe_traces_whole(method, more, monkeypatch):
+def test_the_steps_with_pretrained_networks_trace_whole(method, more, monkeypatch):
     """Traced as for a GPU, but with no kernels made of it, which would take minutes."""
     monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
     torch.compiler.reset()
+    own = {} if more is None else SECOND_CRITIC | more
     eager, traced = (
-        take_steps(tiny_trainer(method, Execution(CPU, compile=flag), **FAST, **more), 1)
+        take_steps(tiny_trainer(method, Execution(CPU, compile=flag), **own), 1)
         for flag in (False, True)
     )
     torch.compiler.reset()

@@ -17,7 +17,7 @@ from i2i.nn.augment import augment
 from i2i.nn.conv import Conv
 from i2i.nn.pretrained import resnet18, vgg16
 from i2i.weights import RESNET, VGG
-from tests.support import EXACT, FAST, take_steps, tiny_trainer
+from tests.support import EXACT, SECOND_CRITIC, take_steps, tiny_trainer
 
 
 def test_santa_batch_is_the_mean_of_its_images():
@@ -179,7 +179,9 @@ def test_augmentation_passes_gradients_around_a_grey_square():
     ("method", "update"), [("santa", "generator"), ("srit", "generator_latent")]
 )
 def test_the_feature_critic_learns_and_steers_and_its_backbone_stays(method, update):
-    whole, split = (tiny_trainer(method, replace(EXACT, micro_batch=n), **FAST) for n in (None, 1))
+    whole, split = (
+        tiny_trainer(method, replace(EXACT, micro_batch=n), **SECOND_CRITIC) for n in (None, 1)
+    )
     before = copy.deepcopy(whole.method.feature_critic)
     row = take_steps(whole, 2)
     assert take_steps(split, 2) == pytest.approx(row, rel=1e-6)
@@ -187,5 +189,5 @@ def test_the_feature_critic_learns_and_steers_and_its_backbone_stays(method, upd
     torch.testing.assert_close(before.backbone.state_dict(), after.backbone.state_dict())
     assert not any(map(torch.equal, before.heads.parameters(), after.heads.parameters()))
     assert not any("backbone" in name for name in whole.state())
-    heavier = take_steps(tiny_trainer(method, **FAST | {"lambda_features": 9}), 2)
+    heavier = take_steps(tiny_trainer(method, **SECOND_CRITIC | {"lambda_features": 9}), 2)
     assert heavier[f"{update}/gradient/generator"] != row[f"{update}/gradient/generator"]

@@ -133,7 +133,7 @@ def test_score_follows_the_stargan_protocol(pretrained, tmp_path, capsys, monkey
 def test_structure_sees_the_scene_and_not_its_colours(pretrained):
     dino, scenes = Dino(DINO.find(), CPU), [demo.scene("any", "any", index) for index in range(4)]
     summer, autumn = (
-        dino.patches(torch.tensor(np.stack([demo.paint(scene, domain) for scene in scenes])))
+        dino.tokens(torch.tensor(np.stack([demo.paint(scene, domain) for scene in scenes]))).patches
         for domain in ("summer", "autumn")
     )
     recoloured, redrawn = (
@@ -148,7 +148,7 @@ def test_a_gpus_half_precision_keeps_small_distances(pretrained):
     pixels = torch.tensor(np.asarray(demo.paint(demo.scene("any", "any", 0), "summer")))[None]
     distances = []
     for dino.half in (False, True):
-        before, after = dino.patches(pixels), dino.patches((0.9 * pixels).byte())
+        before, after = (dino.tokens(x).patches for x in (pixels, (0.9 * pixels).byte()))
         pair = torch.stack([before, after], dim=1)
         distances.append([structure_distance(before, after).item(), diversity(pair).item()])
     assert distances[1] == pytest.approx(distances[0], rel=0.01)

@@ -33,6 +33,8 @@ def test_the_demo_preset_does_not_reach_the_users_data(tmp_path, capsys):
     data = draw_folders(tmp_path / "data", {"trainA": 1, "trainB": 1})
     result = call(capsys, "sweep", "--data", data, "--storage", tmp_path / "runs", "--dry-run")
     assert result["settings"]["size"] == 256
+    assert result["settings"]["santa"]["width"] == 64
+    result = call(capsys, "sweep", "--data", data, "--recipe=paper", "--dry-run")
     assert [(row["trials"], row["steps"]) for row in result["plan"]] == [
         (4, 100_000),
         (4, 100_000),
@@ -59,9 +61,16 @@ def test_yaml_as_windows_saves_it(tmp_path, encoding):
         ("santa: {rate: fast}", "santa.rate: .*number.*'fast'"),
         ("santa: {rate: .nan}", "santa.rate: .*finite"),
         ("layout: {side_by_side: 'A,B'}", "layout.side_by_side: give a list in brackets.*'A,B'"),
-        ("size: 100", "power of two"),
+        ("size: 100", "32 divides"),
+        ("size: 100\nrecipe: paper", "power of two"),
+        ("recipe: quick", "recipe: .*'fast' or 'paper'"),
+        ("effort: 0", "effort: .*0.01"),
+        ("santa: {networks: small}", "santa.networks: .*'compact'"),
+        ("santa: {distance: vgg}", "no use for distance. .*--recipe paper"),
+        ("recipe: paper\nsrit: {crop: 64}", "no use for crop. .*--recipe fast"),
+        ("srit: {search: {networks: {choices: [paper]}}}", "networks is no setting to vary"),
         ("method: cut", "santa, srit or all"),
-        ("workers: 2", "--santa.batch-size"),
+        ("workers: 3", "--santa.batch-size"),
         ("name: ../x", "name: use up to 100 letters"),
         ("santa: {}\nsize: 64\nsanta: {}", "santa is given again on line 3"),
         ("santa: {search: {rat: {low: 1, high: 2}}}", "nearest is rate"),

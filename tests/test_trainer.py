@@ -12,9 +12,11 @@ from i2i.methods import METHODS
 from i2i.nn.conv import Conv
 from i2i.training import optimiser
 from i2i.training.gradients import backward
-from tests.support import EXACT, FAST, take_steps, tiny_trainer
+from tests.support import EXACT, KINDS, SECOND_CRITIC, start_frechet_early, take_steps, tiny_trainer
 
 both_methods = pytest.mark.parametrize("method", list(METHODS))
+all_kinds = pytest.mark.parametrize("method", list(KINDS))
+pytestmark = pytest.mark.usefixtures("early_frechet")
 
 
 @both_methods
@@ -53,7 +55,7 @@ def test_a_finite_loss_with_a_non_finite_gradient_is_skipped():
         trainer.ledger.check(patience=1)
 
 
-@both_methods
+@all_kinds
 @pytest.mark.parametrize(("micro_batch", "parts"), [(1, 6), (4, 2)])
 def test_a_split_batch_gives_the_update_of_a_whole_one(method, micro_batch, parts):
     whole, split = (
@@ -143,12 +145,15 @@ class Recorder(TorchDispatchMode):
     ("method", "other_trial"),
     [("santa", {"lambda_path": 0.3}), ("srit", {"lambda_npmi": 3, "epsilon": 0.1})],
 )
-@pytest.mark.parametrize("recipe", [{}, pytest.param(FAST, marks=pytest.mark.slow)])
-def test_a_step_is_fit_for_a_cuda_graph(method, other_trial, recipe):
+@pytest.mark.parametrize(
+    ("prefix", "recipe"),
+    [("", {}), ("compact-", {}), pytest.param("", SECOND_CRITIC, marks=pytest.mark.slow)],
+)
+def test_a_step_is_fit_for_a_cuda_graph(method, other_trial, prefix, recipe):
     """The same operators and constants in every phase and trial, and nothing read on the host."""
 
     def record(step, **settings):
-        trainer = tiny_trainer(method, **settings, **recipe)
+        trainer = tiny_trainer(prefix + method, **settings, **recipe)
         take_steps(trainer, step)
         batch = next(trainer.batches())
         addresses = [tensor.data_ptr() for tensor in trainer.state().values()]
@@ -168,7 +173,8 @@ def _work(rank, folder):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     optimiser.BUCKET_BYTES = 2048
-    for method in METHODS:
+    start_frechet_early(pytest.MonkeyPatch())
+    for method in KINDS:
         # Each worker splits its share as its own memory demands.
         trainer = tiny_trainer(method, replace(EXACT, micro_batch=1 + rank), steps=2)
         row = take_steps(trainer, 3)
@@ -193,7 +199,7 @@ def two_workers(tmp_path_factory):
     return folder
 
 
-@both_methods
+@all_kinds
 def test_two_workers_give_the_update_of_one(two_workers, method):
     alone = tiny_trainer(method, steps=2)
     row = take_steps(alone, 3)

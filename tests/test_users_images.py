@@ -18,11 +18,13 @@ from tests.support import (
     CARVING,
     EXACT,
     FEW_SAMPLES,
+    KINDS,
     SIZE,
     TINY,
     as_flags,
     call,
     draw_folders,
+    method_of,
     refusal,
     shard_in_process,
 )
@@ -43,8 +45,9 @@ def draw_scans(root, windows=WINDOWS):
 
 @pytest.fixture
 def train(pretrained, in_this_process, tmp_path, capsys):
-    def train(method, data, *flags):
-        own = {method: TINY[method] | {"evaluations": 1}, "evaluation": FEW_SAMPLES, "size": SIZE}
+    def train(kind, data, *flags):
+        method = method_of(kind)
+        own = {method: KINDS[kind] | {"evaluations": 1}, "evaluation": FEW_SAMPLES, "size": SIZE}
         places = ["--method", method, "--data", data, "--storage", tmp_path / "runs"]
         return call(capsys, "train", *places, *as_flags(own), *flags)["uri"]
 
@@ -52,7 +55,15 @@ def train(pretrained, in_this_process, tmp_path, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("method", "fit"), [("santa", "native"), ("srit", "short_side")])
+@pytest.mark.parametrize(
+    ("method", "fit"),
+    [
+        ("santa", "native"),
+        ("srit", "short_side"),
+        ("compact-santa", "short_side"),
+        ("compact-srit", "native"),
+    ],
+)
 def test_scans_keep_their_depth_and_range(train, tmp_path, capsys, method, fit):
     data = draw_scans(tmp_path / "data")
     direction = ["--santa.source=A", "--santa.target=B"]
@@ -62,7 +73,7 @@ def test_scans_keep_their_depth_and_range(train, tmp_path, capsys, method, fit):
     assert (model.card.fit, model.card.test.protocol.precision) == (fit, "float32")
 
     command = ["translate", sweep, data / "A", "--out", tmp_path / "out", "--to=B"]
-    if method == "srit":
+    if method_of(method) == "srit":
         assert "with --from: A, C" in refusal(*command)
     call(capsys, *command, "--from=A")
     source, output = (decode((f / "3.png").read_bytes()) for f in (data / "A", tmp_path / "out"))
@@ -96,13 +107,17 @@ def test_crops_are_at_the_images_own_scale_and_from_all_over(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", METHODS)
-def test_fine_tuning_starts_from_the_models_weights(train, tmp_path, method):
-    first = train(method, draw_folders(tmp_path / "photos", {"A": 8, "B": 8}))
+@pytest.mark.parametrize("kind", KINDS)
+def test_fine_tuning_starts_from_the_models_weights(train, tmp_path, monkeypatch, kind):
+    method = method_of(kind)
+    first = train(kind, draw_folders(tmp_path / "photos", {"A": 8, "B": 8}))
     still = [f"--{method}.rate=1e-30", "--srit.mapping-rate=1e-30", f"--{method}.seed=5"]
+    if kind != method:
+        still.append(f"--{method}.muon-rate=1e-30")
+        monkeypatch.setattr("i2i.methods.srit.compact.PALETTE_RATE", 0)
     scans = draw_scans(tmp_path / "scans", {"0": (0, 9), "A": (0, 99), "B": (0, 999)})
     second = train(
-        method, scans, "--start-from", first, *still, "--santa.source=A", "--santa.target=B"
+        kind, scans, "--start-from", first, *still, "--santa.source=A", "--santa.target=B"
     )
     for file in ("model", "critic"):
         before, after = (
@@ -116,5 +131,8 @@ def test_fine_tuning_starts_from_the_models_weights(train, tmp_path, method):
     grey = np.random.RandomState(0).rand(SIZE, SIZE)
     assert np.abs(new(grey, "B") - old(grey, "B").mean(axis=2)).mean() < 0.1
     wider = ["train", "--data", scans, "--start-from", first, f"--{method}.width=8"]
-    assert "width 4, which fine-tuning cannot change" in refusal(*wider)
+    assert f"width {KINDS[kind]['width']}, which fine-tuning cannot change" in refusal(*wider)
+    other = ["train", "--data", scans, "--start-from", first]
+    other.append("--recipe=fast" if kind == method else "--recipe=paper")
+    assert "networks, which fine-tuning cannot change" in refusal(*other)
     assert json.loads(new.card.model_dump_json())["tones"][0]["channels"] == 1

@@ -20,7 +20,7 @@ def test_the_wheel_runs_a_sweep_from_an_empty_folder(pretrained, tmp_path):
     assert where.startswith(str(packages))
 
     short = {"santa": {"steps": 4, "evaluations": 1}, "evaluation": FEW_SAMPLES, "trials": 1}
-    flags = ["--method=santa", "--recipe=fast", *as_flags(short), "--json"]
+    flags = ["--method=santa", *as_flags(short), "--json"]
     assert json.loads(run(home / "bin/i2i", "sweep", *flags, cwd=empty).stdout)["models"]
     assert len(list(empty.glob("runs/sweeps/*/report.html"))) == 1
     assert list(packages.glob("i2i-*.dist-info/licenses/LICENSE"))

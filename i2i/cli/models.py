@@ -15,36 +15,44 @@ def score(
     fake: str,
     /,
     *,
+    inputs: str | None = None,
     protocol: ProtocolName = "stargan",
     weights: str | None = None,
     size: Side = 256,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """FID, KID, Inception Score, precision and recall between two folders of images.
+    """FID, KID, colour distance and other scores between two folders of images.
 
     Args:
         real: Folder or URI of the real images.
         fake: Folder or URI of the images to score.
+        inputs: The images that those were translated from, under the same names. It adds
+            `structure`, and the scores of the untranslated images.
         protocol: The features in which they are compared.
         weights: A file with that protocol's network, in place of its download.
         size: The side to which the images are first resized.
     """
     from i2i.config import EvaluationSettings
     from i2i.metrics.folders import score_folders
+    from i2i.metrics.scores import UNTRANSLATED
     from i2i.report.text import say, score_grid, show_rejected, show_table
     from i2i.storage import Location
     from i2i.training.device import choose_device
 
     folders = Location.of(real), Location.of(fake)
     settings = EvaluationSettings(protocol=protocol, weights={protocol: weights} if weights else {})
-    scores, used, rejected = score_folders(*folders, size, settings, choose_device(device))
+    scores, untranslated, used, rejected = score_folders(
+        *folders, size, settings, choose_device(device), Location.of(inputs) if inputs else None
+    )
+    baseline = {UNTRANSLATED: untranslated} if untranslated else {}
     show_rejected(rejected)
-    headings, *rows = score_grid({protocol: scores})
+    headings, *rows = score_grid({protocol: scores} | baseline)
     show_table(headings, rows)
     if used.caveat:
         say(used.caveat)
     details = {"protocol": used.model_dump(), "rejected": [r.model_dump() for r in rejected]}
+    details |= {name: each.model_dump(exclude_unset=True) for name, each in baseline.items()}
     finish(scores.model_dump(exclude_unset=True) | details, as_json)
 
 

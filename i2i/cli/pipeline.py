@@ -33,9 +33,10 @@ def sweep(
         method: santa or srit. By default both.
     """
     from i2i.settings import load_settings
+    from i2i.stages.start import inherited
 
     named = {"data": data, "storage": storage, "name": name, "method": method}
-    settings = load_settings(config, flags | named, demo_without_data=True)
+    settings = load_settings(config, flags | named, inherit=inherited, demo_without_data=True)
 
     from i2i.stages.sweep import run_sweep
 
@@ -61,9 +62,10 @@ def train(
         method: santa or srit.
     """
     from i2i.settings import load_settings
+    from i2i.stages.start import inherited
 
     named = {"data": data, "storage": storage, "name": name, "method": method}
-    settings = load_settings(config, flags | named)
+    settings = load_settings(config, flags | named, inherit=inherited)
     if settings.data is None or (settings.method == "all" and not settings.start_from):
         raise UserError("Say what to train, as in: i2i train --method santa --data FOLDER")
 
@@ -122,6 +124,7 @@ def evaluate(
         out: A folder for the pictures, and for each source's own scores.
     """
     from i2i.inference.card import read_card
+    from i2i.recipes import recipe_of
     from i2i.report.text import show_measurement
     from i2i.settings import load_settings
     from i2i.stages.pull import find_model
@@ -131,9 +134,9 @@ def evaluate(
     card = read_card(folder := find_model(Location.of(model), flags.pop("method", None)))
     # As it was trained, so that the same images are held out.
     base = {"evaluation": card.evaluation.model_dump(), "method": card.method, "size": card.size}
-    settings = load_settings(
-        config, flags | {"storage": storage, "evaluation.protocol": protocol}, base=base
-    )
+    base["recipe"] = recipe_of(card.settings.get("networks", "paper"))
+    named = {"storage": storage, "evaluation.protocol": protocol}
+    settings = load_settings(config, flags | named, inherit=lambda _: base)
     measurement, files = evaluate_model(folder, card, data, settings)
     for name, content in files.items() if out else ():
         (Location.of(out or "") / name).write(content)

@@ -47,8 +47,13 @@ def scene(split: str, domain: str, index: int) -> np.ndarray:
     return np.asarray(labels)
 
 
-def paint(labels: np.ndarray, domain: str) -> Image.Image:
+def colours(labels: np.ndarray, domain: str) -> np.ndarray:
+    """The colour of each label in this scene."""
     palette = np.array([list(bytes.fromhex(colour)) for colour in PALETTES[domain]])
     shade = np.random.RandomState(zlib.crc32(labels.tobytes())).uniform(1 - SHADE, 1 + SHADE)
-    colours = (palette * shade).clip(0, 255).astype(np.uint8)
-    return Image.fromarray(colours[labels]).reduce(OVERSAMPLING)
+    return (palette * shade).clip(0, 255).astype(np.uint8)
+
+
+def paint(labels: np.ndarray, domain: str) -> Image.Image:
+    """A label map as a picture in flat colours, which the papers' networks learn in minutes."""
+    return Image.fromarray(colours(labels, domain)[labels]).reduce(OVERSAMPLING)

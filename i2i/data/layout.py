@@ -81,7 +81,7 @@ def find_layout(
     """`without` is the storage root: inside `source`, its sample grids would pass for a domain."""
     files = image_files(source, listed)
     if without and without.path.startswith(source.path):
-        own = f"{without.path}/sweeps/", f"{without.path}/demo/"
+        own = tuple(f"{without.path}/{name}/" for name in ("sweeps", "demo", "demo-textured"))
         files = [file for file in files if not (source / file.path).path.startswith(own)]
     if rules.table:
         beside = source / rules.table

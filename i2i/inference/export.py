@@ -16,7 +16,7 @@ from i2i.errors import UserError
 from i2i.inference.card import ModelCard
 from i2i.inference.files import load_translator
 from i2i.inference.model import at_any_size
-from i2i.methods.base import Guide, Tensors, Translator
+from i2i.methods.base import Guide, StyledTranslator, Tensors, Translator
 from i2i.storage import Location
 
 TOLERANCE = 1 / 255  # Half a grey level, since images span 2.
@@ -30,6 +30,19 @@ class Generator(nn.Module):
 
     def forward(self, image: Tensor, style: Tensor) -> Tensor:
         return at_any_size(self.translator, image, style).clamp(-1, 1)
+
+
+class Styles(nn.Module):
+    """One of a translator's two sources of styles, as a network of its own."""
+
+    def __init__(self, translator: StyledTranslator, *, of_references: bool) -> None:
+        super().__init__()
+        self.translator, self.of_references = translator, of_references
+
+    def forward(self, inputs: Tensor, domains: Tensor) -> Tensor:
+        if self.of_references:
+            return self.translator.reference_styles(inputs, domains)
+        return self.translator.latent_styles(inputs, domains)
 
 
 @dataclass(frozen=True)
@@ -80,15 +93,19 @@ def _parts(translator: Translator, domains: int) -> dict[str, Part]:
     def with_domains(name: str, values: Tensor) -> Tensors:
         return {name: values, "domain": torch.arange(len(values)) % domains}
 
-    inputs: dict[str, Callable[..., Tensors]] = {
-        "mapping": lambda batch, *_: with_domains("latent", latents(batch)),
-        "style_encoder": lambda b, *_: with_domains("reference", images(b, view.size, view.size)),
-    }
-    return {"": Part(Generator(translator), guided, "output", free_sides=True)} | {
-        f".{name}": Part(network, inputs[name], "style")
-        for name, network in translator.named_children()
-        if name in inputs
-    }
+    parts = {"": Part(Generator(translator), guided, "output", free_sides=True)}
+    if isinstance(translator, StyledTranslator):
+        parts[".mapping"] = Part(
+            Styles(translator, of_references=False),
+            lambda batch, *_: with_domains("latent", latents(batch)),
+            "style",
+        )
+        parts[".style_encoder"] = Part(
+            Styles(translator, of_references=True),
+            lambda batch, *_: with_domains("reference", images(batch, view.size, view.size)),
+            "style",
+        )
+    return parts
 
 
 def _convert(part: Part, card: ModelCard) -> bytes:

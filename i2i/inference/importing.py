@@ -53,7 +53,7 @@ def _recognise(file: Location) -> tuple[str, Imported]:
         ) from error
     for name, settings in METHODS.items():
         try:
-            if imported := settings.implementation().from_authors(checkpoint):
+            if imported := settings().implementation().from_authors(checkpoint):
                 return name, imported
         except (AttributeError, KeyError, TypeError):  # Not the dictionary that this one writes.
             continue

@@ -90,7 +90,7 @@ def in_tiles(
     with ExitStack() as files:
         earlier: Spool | None = None
         for number, section in enumerate(sections, start=1):
-            side = max(TILE_SIDE * shape[0] // height, LEAST_TILE_SIDE)
+            side = section.tile_side or max(TILE_SIDE * shape[0] // height, LEAST_TILE_SIDE)
             tiles = _tiles(shape, side, section.reach)
             known = _measure(section, tiles, read)
             spool: Spool | None = None

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 Tensors = dict[str, Tensor]
 Result = TypeVar("Result")
+Content = Any
+"""What a translator's `encode` gives and its `decode` takes: a tensor, or a tuple of them."""
 StyleMode = Literal["latent", "reference"]
 
 
@@ -37,10 +39,12 @@ class Section(NamedTuple):
     run: Callable[[Tensor], Tensor]
     reach: int
     """How far an output depends on its input's neighbours. A multiple of any stride within."""
+    tile_side: int | None = None
+    """The side of its tiles, where the usual one would be mostly margin."""
 
 
 class Translator(nn.Module, ABC):
-    """The networks that are averaged and published. Each child has an optimiser of its own."""
+    """The networks that are averaged and published."""
 
     view: View
     side_multiple: int
@@ -53,7 +57,7 @@ class Translator(nn.Module, ABC):
         super().__init__()
 
     @abstractmethod
-    def encode(self, images: Tensor) -> Tensor:
+    def encode(self, images: Tensor) -> Content:
         """The part of a translation that is the same for every guide."""
 
     @abstractmethod
@@ -61,7 +65,7 @@ class Translator(nn.Module, ABC):
         """A row for each image, or one row for all."""
 
     @abstractmethod
-    def decode(self, content: Tensor, style: Tensor) -> Tensor: ...
+    def decode(self, content: Content, style: Tensor) -> Tensor: ...
 
     @abstractmethod
     def sections(self, style: Tensor) -> list[Section]:
@@ -69,6 +73,32 @@ class Translator(nn.Module, ABC):
 
     def forward(self, images: Tensor, guide: Guide) -> Tensor:
         return self.decode(self.encode(images), self.style(guide))
+
+    def trained(self) -> dict[str, nn.Module]:
+        """The children that have weights to learn. Each gets an optimiser of its own."""
+        return {name: child for name, child in self.named_children() if [*child.parameters()]}
+
+
+class StyledTranslator(Translator):
+    """A translator whose styles come from random latents or from reference images."""
+
+    style_modes = ("latent", "reference")
+
+    @abstractmethod
+    def latent_styles(self, latents: Tensor, domains: Tensor) -> Tensor:
+        """A style for each latent, in the domain with its number."""
+
+    @abstractmethod
+    def reference_styles(self, references: Tensor, domains: Tensor) -> Tensor:
+        """The style of each image, in the domain with its number."""
+
+    def style(self, guide: Guide) -> Tensor:
+        inputs = guide.latents if guide.references is None else guide.references
+        assert inputs is not None
+        domains = torch.full((len(inputs),), guide.target, device=inputs.device)
+        if guide.references is None:
+            return self.latent_styles(inputs, domains)
+        return self.reference_styles(inputs, domains)
 
 
 class Adam(NamedTuple):
@@ -93,7 +123,7 @@ class Updater(Protocol):
         terms: Callable[[Tensors], Tensors],
         meanwhile: Callable[[Tensors], object] | None = None,
     ) -> None:
-        """One Adam step on the sum of the terms, each times the scalar of its name, if any.
+        """One optimiser step on the sum of the terms, each times the scalar of its name, if any.
 
         `meanwhile` runs while the gradients travel between workers. It must not use `networks`.
         """
@@ -120,6 +150,10 @@ class Method(ABC):
     feature_critic: "FeatureCritic | None" = None
     lazy: bool = False
     """It has a `lazy_step`, which follows one `step` in `regularise_every`."""
+    lazy_replaces_step: ClassVar[bool] = False
+    """Its `lazy_step` is a whole step with the regularisers added, in place of that `step`."""
+    statistics: nn.Module | None = None
+    """Running statistics in buffers. They are stored with the training state."""
 
     @abstractmethod
     def __init__(self, settings: Any, size: int, domains: int, look: Look = USUAL) -> None: ...
@@ -127,7 +161,7 @@ class Method(ABC):
     def networks(self) -> dict[str, nn.Module]:
         """Those that are trained."""
         second = {"feature_critic": self.feature_critic.heads} if self.feature_critic else {}
-        return dict(self.translator.named_children(), critic=self.critic, **second)
+        return dict(self.translator.trained(), critic=self.critic, **second)
 
     def pretrained(self) -> list[nn.Module]:
         """Those that are not. They are no part of the training state."""
@@ -145,7 +179,13 @@ class Method(ABC):
 
     @abstractmethod
     def schedule(self, step: int) -> dict[str, float]:
-        """Every number that may differ between steps or trials, with `rate/<network>` for Adam."""
+        """Every number that may differ between steps or trials, with `rate/<network>` for Adam.
+
+        A network that also has `muon/<network>` trains its wide convolutions by Muon at that rate.
+        """
+
+    def before_step(self, step: int) -> None:  # noqa: B027 (most methods have none)
+        """Does any work that cannot be part of a CUDA graph."""
 
     @abstractmethod
     def pick(self, draw: Draw) -> Picks:
@@ -161,7 +201,7 @@ class Method(ABC):
 
     @abstractmethod
     def lazy_step(self, loop: Updater) -> None:
-        """The regulariser, in an update of its own. It is a second graph, under the same rules."""
+        """The occasional regularisers. It is a second graph, under the same rules."""
 
     @staticmethod
     def judging_critic(
@@ -171,9 +211,9 @@ class Method(ABC):
         return None
 
     @staticmethod
-    @abstractmethod
     def from_authors(checkpoint: Mapping[str, Any]) -> Imported | None:
         """Converts a checkpoint of the authors' program; None if it is not this method's."""
+        return None
 
 
 def outline(settings: MethodSettings, size: int, domains: int, look: Look = USUAL) -> Translator:

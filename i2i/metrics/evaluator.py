@@ -12,6 +12,7 @@ from i2i.data.splits import Role
 from i2i.data.tensors import from_pixels, to_pixels, upload
 from i2i.errors import Diverged
 from i2i.methods.base import Guide, Tensors, Translator
+from i2i.metrics.colour import colour_distance
 from i2i.metrics.distances import inception_score
 from i2i.metrics.probes import Probes, joined
 from i2i.metrics.scores import UNTRANSLATED, Direction, Measurement, Protocol, Scores
@@ -34,7 +35,8 @@ MEANS = (
 
 class Scored(NamedTuple):
     values: dict[str, float]
-    kid_resamples: np.ndarray
+    resamples: dict[str, np.ndarray]
+    """The bootstrap's values of each KID."""
     by_source: dict[str, np.ndarray]
 
 
@@ -137,12 +139,14 @@ class Evaluator:
         count = count if translator.style_modes else 1
         styles = {mode: self._styles(probes, mode, count) for mode in modes}
         found: dict[str, list[Tensors]] = {mode: [] for mode in modes}
-        finite = []
+        finite, input_tokens = [], []
         for rows, inputs in sticks.batches(
             sticks.images(probes.role, probes.source, translator.view)
         ):
-            content, before = translator.encode(from_pixels(inputs)), sticks.dino.patches(inputs)
-            path = probes.of_path(content) if testing and not translator.style_modes else {}
+            content, before = translator.encode(from_pixels(inputs)), sticks.dino.tokens(inputs)
+            input_tokens.append(before.whole)
+            has_path = testing and not translator.style_modes
+            path = probes.of_path(content, len(inputs)) if has_path else {}
             for mode in modes:
                 pixels = []
                 for style in styles[mode][:, rows]:
@@ -150,7 +154,7 @@ class Evaluator:
                     finite.append(images.isfinite().all())
                     pixels.append(to_pixels(images))
                 outputs = torch.stack(pixels, dim=1)
-                found[mode].append(probes.of_outputs(rows, inputs, before, outputs) | path)
+                found[mode].append(probes.of_outputs(rows, inputs, before.patches, outputs) | path)
                 if not testing:
                     found[mode][-1] |= probes.of_swap(
                         inputs, content, styles[mode][0, rows], pixels[0]
@@ -158,19 +162,29 @@ class Evaluator:
         if not torch.stack(finite).all():  # Only now, since reading it makes the host wait.
             raise Diverged("the averaged networks give pixels that are not finite")
         by_mode = {mode: joined(batches) for mode, batches in found.items()}
-        return by_mode | ({UNTRANSLATED: probes.of_inputs()} if testing else {})
+        if testing:
+            colours = by_mode[modes[0]]["input_colours"]
+            by_mode[UNTRANSLATED] = probes.of_inputs(torch.cat(input_tokens), colours)
+        return by_mode
 
     def _score(self, role: Role, pair: Pair, found: Tensors, real_logits: Tensor | None) -> Scored:
         sticks, features = self.sticks, found["features"].flatten(0, 1)
-        real = sticks.real(self.real_role(role), sticks.splits.domains[pair[1]])
-        kid, resamples = real.kid(found["features"], seed=pair[0])
+        compared_with = self.real_role(role), sticks.splits.domains[pair[1]]
+        real = sticks.real(*compared_with)
+        kids = {"kid": real.kid(found["features"], seed=pair[0])}
+        if self.settings.needs_dino_kid:
+            kids["dino_kid"] = sticks.real_in_dino(*compared_with).kid(found["dino"], seed=pair[0])
         by_source = {
             name: found[name].reshape(len(found[name]), -1).mean(dim=1)
             for name in MEANS
             if name in found
         }
         values = {name: each.nanmean().item() for name, each in by_source.items()}
-        values |= {"fid": real.fid(features), "kid": kid}
+        values |= {"fid": real.fid(features), **{name: kid for name, (kid, _) in kids.items()}}
+        real_colours = sticks.real_colours(*compared_with)
+        values["colour"] = colour_distance(found["colours"], real_colours)
+        if "input_colours" in found:
+            values["input_colour"] = colour_distance(found["input_colours"], real_colours)
         values["outputs_per_source"] = found["features"].shape[1]
         if role == "test":
             values |= real.precision_and_recall(features)
@@ -192,7 +206,7 @@ class Evaluator:
         arrays = {name: each.cpu().numpy() for name, each in by_source.items()}
         if {"path_length", "pixel_accuracy"} <= arrays.keys():
             values |= _correlation(arrays["path_length"], arrays["pixel_accuracy"])
-        return Scored(values, resamples, arrays)
+        return Scored(values, {name: resamples for name, (_, resamples) in kids.items()}, arrays)
 
 
 def _correlation(lengths: np.ndarray, accuracies: np.ndarray) -> dict[str, float]:
@@ -209,5 +223,8 @@ def _mean(directions: list[Scored]) -> Scores:
     means = {name: np.mean([each.values[name] for each in directions]) for name in shared}
     if means.get("d_real"):
         means["gamma"] = means["d_fake"] / means["d_real"]
-    error = np.mean([each.kid_resamples for each in directions], axis=0).std(ddof=1)
-    return Scores(**{k: v for k, v in means.items() if math.isfinite(v)}, kid_error=error)
+    errors = {
+        f"{name}_error": np.mean([each.resamples[name] for each in directions], axis=0).std(ddof=1)
+        for name in directions[0].resamples
+    }
+    return Scores(**{k: v for k, v in means.items() if math.isfinite(v)}, **errors)

@@ -4,7 +4,7 @@ import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -114,6 +114,15 @@ class TensorFlowInception(FeatureNetwork):
         return self.network(_in_colour(pixels.to(self.device)).round().byte())[0]
 
 
+class Tokens(NamedTuple):
+    """What one pass of DINOv2 gives for a batch."""
+
+    whole: Tensor
+    """The class token of each image."""
+    patches: Tensor
+    """A token of unit length for each patch of each image."""
+
+
 class Dino(FeatureNetwork):
     resize = f"bilinear to {DINO_GRID * DINO_PATCH}"
 
@@ -140,17 +149,15 @@ class Dino(FeatureNetwork):
         self.half = device.type == "cuda"
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        return self._tokens(pixels)[:, 0].clone()  # A view would hold on to the patches.
+        return self.tokens(pixels).whole
 
-    def patches(self, pixels: Tensor) -> Tensor:
-        """Each of unit length."""
-        return F.normalize(self._tokens(pixels)[:, 1:], dim=2)
-
-    def _tokens(self, pixels: Tensor) -> Tensor:
+    def tokens(self, pixels: Tensor) -> Tokens:
         images = _prepare(pixels.to(self.device), self.side)
         # Not bfloat16, whose rounding is as large as the distance between two like pictures.
         with torch.autocast(self.device.type, torch.float16, enabled=self.half):
-            return self.network.forward_features(images).float()  # type: ignore[operator]
+            tokens = self.network.forward_features(images).float()  # type: ignore[operator]
+        # The first is copied, since a view would hold on to the patches.
+        return Tokens(tokens[:, 0].clone(), F.normalize(tokens[:, 1:], dim=2))
 
 
 PROTOCOLS: dict[str, type[FeatureNetwork]] = {

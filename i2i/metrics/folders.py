@@ -3,22 +3,29 @@
 import functools
 import itertools
 import random
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from i2i.config import EvaluationSettings
+from i2i.data.ahead import ahead, in_batches, threads_for
 from i2i.data.folders import read_file, read_in_batches
-from i2i.data.images import UnreadableImage, describe
+from i2i.data.images import UnreadableImage, decode, describe
 from i2i.data.layout import image_files
 from i2i.data.shards import Rejected, printable
 from i2i.data.tones import Window
 from i2i.data.views import View
 from i2i.errors import UserError
-from i2i.metrics.distances import Gaussian, RealFeatures, inception_score
-from i2i.metrics.features import PROTOCOLS
+from i2i.metrics.colour import colour_distance, sample_colours
+from i2i.metrics.distances import Gaussian, RealFeatures, inception_score, structure_distance
+from i2i.metrics.features import PROTOCOLS, Dino
 from i2i.metrics.networks import ScoringWeights
 from i2i.metrics.scores import Protocol, Scores
 from i2i.storage import Location, StorageError
@@ -26,52 +33,159 @@ from i2i.training.memory import inference_batch
 
 KID_IMAGES = 10_000  # Of each folder, for all but FID. Their time grows as the square.
 WINDOW_IMAGES = 16
+Pixels = Callable[[np.ndarray], np.ndarray]
+
+
+class FolderScores(NamedTuple):
+    """The result of comparing folders."""
+
+    scores: Scores
+    untranslated: Scores | None
+    """The same scores for the inputs, if they were given."""
+    protocol: Protocol
+    rejected: list[Rejected]
+
+
+class Described(NamedTuple):
+    """What the scores need to know of one folder."""
+
+    gaussian: Gaussian
+    """The distribution of all images' features."""
+    features: Tensor
+    """The features of a fixed random sample."""
+    colours: Tensor
+    """The sampled colours of that sample."""
 
 
 def score_folders(
-    real: Location, fake: Location, size: int, settings: EvaluationSettings, device: torch.device
-) -> tuple[Scores, Protocol, list[Rejected]]:
-    listings = {folder: image_files(folder) for folder in (real, fake)}
+    real: Location,
+    fake: Location,
+    size: int,
+    settings: EvaluationSettings,
+    device: torch.device,
+    inputs: Location | None = None,
+) -> FolderScores:
+    """Scores `fake` against `real`. `inputs` holds the images that `fake` was translated from."""
+    listings = {
+        folder: [file.path for file in image_files(folder)]
+        for folder in (real, fake, inputs)
+        if folder
+    }
+    partners = _partners(fake, inputs, listings) if inputs else {}
     name, weights = settings.protocol, ScoringWeights(settings)
     network = PROTOCOLS[name](weights[name], device)
-    view = View(size, network.filter)
+    view, batch_size = View(size, network.filter), inference_batch(device, size)
     rejected: list[Rejected] = []
 
-    window = _window([real / file.path for file in listings[real]])
-    pixels = functools.partial(view.pixels, window=window)
+    window = _window([real / path for path in listings[real]])
+    # Each domain has its own range of 16-bit values.
+    input_window = _window([inputs / path for path in listings[inputs]]) if inputs else None
+    of_target = functools.partial(view.pixels, window=window)
+    of_source = functools.partial(view.pixels, window=input_window)
 
-    def features(folder: Location) -> tuple[Gaussian, Tensor]:
-        """The distribution of all images, and a fixed random sample of them."""
-        files = [folder / file.path for file in listings[folder]]
+    def described(folder: Location, pixels: Pixels) -> Described:
+        files = [folder / path for path in listings[folder]]
         if len(files) > KID_IMAGES:
             random.Random(0).shuffle(files)
-        read = read_in_batches(files, pixels, inference_batch(device, size), rejected)
-        batches = (network(torch.from_numpy(np.stack(list(batch.values())))) for batch in read)
-        first, count = [], 0
+        read = read_in_batches(files, pixels, batch_size, rejected)
+        batches = (_stacked(batch.values()) for batch in read)
+        features, colours, count = [], [], 0
         while count < KID_IMAGES and (batch := next(batches, None)) is not None:
-            first.append(batch)
+            features.append(network(batch))
+            colours.append(sample_colours(batch))
             count += len(batch)
         if count < 2:
             raise UserError(f"A score needs two readable images or more, and {folder} has fewer.")
-        return Gaussian(itertools.chain(first, batches)), torch.cat(first)[:KID_IMAGES]
+        gaussian = Gaussian(itertools.chain(features, map(network, batches)))
+        return Described(gaussian, torch.cat(features)[:KID_IMAGES], torch.cat(colours))
 
-    (reference, real_sample), (outputs, fake_sample) = features(real), features(fake)
-    kid, resamples = (sample := RealFeatures(real_sample)).kid(fake_sample[:, None])
+    reference, outputs = described(real, of_target), described(fake, of_target)
+    sample = RealFeatures(reference.features)
+
+    def scored(images: Described) -> Scores:
+        kid, resamples = sample.kid(images.features[:, None])
+        values = {"fid": reference.gaussian.distance(images.gaussian), "kid": kid}
+        values["kid_error"] = resamples.std(ddof=1)
+        values["colour"] = colour_distance(images.colours, reference.colours)
+        values |= sample.precision_and_recall(images.features)
+        if network.classifier:
+            values["inception_score"] = inception_score(network.classifier(images.features))
+        return Scores(**values)
+
+    scores, untranslated = scored(outputs), None
+    if inputs:
+        untranslated = scored(described(inputs, of_source))
+        unreadable = {file.path for file in rejected}
+        pairs = [
+            pair
+            for pair in partners.items()
+            if not any(printable(str(file)) in unreadable for file in pair)
+        ]
+        if not pairs:
+            raise UserError(f"No image in {fake} can be read together with its input in {inputs}.")
+        dino = network if isinstance(network, Dino) else Dino(weights["dino"], device)
+        scores.structure = _structure(dino, pairs, of_target, of_source, batch_size)
     protocol = Protocol(
         name=name,
-        networks=weights.used([name]),
+        networks=weights.used([name, "dino"] if inputs else [name]),
         resize=network.resize_rule(view) + (f"; 16-bit window {window}" if window else ""),
         real_split=printable(str(real)),
-        real_images={"all": reference.count},
+        real_images={"all": reference.gaussian.count},
         source_split=printable(str(fake)),
-        source_images={"all": outputs.count},
+        source_images={"all": outputs.gaussian.count},
     )
-    values = {"fid": reference.distance(outputs), "kid": kid, "kid_error": resamples.std(ddof=1)}
-    values |= sample.precision_and_recall(fake_sample)
-    if network.classifier:
-        values["inception_score"] = inception_score(network.classifier(fake_sample))
-    scores = Scores(**values)
-    return scores, protocol, sorted(rejected, key=lambda file: file.path)
+    return FolderScores(scores, untranslated, protocol, sorted(rejected, key=lambda f: f.path))
+
+
+def _partners(
+    fake: Location, inputs: Location, listings: Mapping[Location, list[str]]
+) -> dict[Location, Location]:
+    """Each output's input: the image with the same path, apart from its extension.
+
+    Where two inputs differ by extension alone, `i2i translate` names the outputs as in
+    cat.jpg.png, so those names are matched too.
+    """
+    by_name = defaultdict(list)
+    for path in listings[inputs]:
+        for name in (path, _without_extension(path)):
+            by_name[name].append(inputs / path)
+    partners = {}
+    for path in listings[fake]:
+        found = by_name[_without_extension(path)]
+        if len(found) != 1:
+            raise UserError(
+                f"{fake / path} has {'several inputs' if found else 'no input'} of its name in "
+                f"{inputs}. Each output must have its input's path, apart from the extension."
+            )
+        partners[fake / path] = found[0]
+    return partners
+
+
+def _without_extension(path: str) -> str:
+    return str(PurePosixPath(path).with_suffix(""))
+
+
+def _structure(
+    dino: Dino,
+    pairs: list[tuple[Location, Location]],
+    of_output: Pixels,
+    of_input: Pixels,
+    batch_size: int,
+) -> float:
+    """The mean structure distance over pairs of an output and its input."""
+
+    def read(pair: tuple[Location, Location]) -> tuple[np.ndarray, np.ndarray]:
+        return of_output(decode(read_file(pair[0]))), of_input(decode(read_file(pair[1])))
+
+    distances = []
+    for batch in in_batches(ahead(read, pairs, threads_for(pairs[0][0])), batch_size):
+        after, before = (dino.tokens(_stacked(side)).patches for side in zip(*batch, strict=True))
+        distances += structure_distance(before, after).tolist()
+    return statistics.fmean(distances)
+
+
+def _stacked(images: Iterable[np.ndarray]) -> Tensor:
+    return torch.from_numpy(np.stack(list(images)))
 
 
 def _window(real: list[Location]) -> Window | None:

@@ -8,6 +8,7 @@ from i2i.metrics.scores import Scores
 LEAST_INPUT_RESPONSE = 0.1
 LEAST_STYLE_RESPONSE = 0.5  # Grey levels.
 INVERTED = -0.3
+COLOUR_CAST = 3  # CIELAB units, beyond the distance of the inputs.
 WON_SHARE = 0.04  # Of the loss of a critic that cannot tell real from generated.
 
 
@@ -26,6 +27,12 @@ def symptoms(scores: Scores, losses: Mapping[str, float], method: MethodSettings
         found.append(
             f"inverts brightness: the correlation is {scores.brightness:.2f}, which is right only "
             "if the domains are opposites"
+        )
+    colour, of_inputs = scores.colour, scores.input_colour
+    if colour is not None and of_inputs is not None and colour > of_inputs + COLOUR_CAST:
+        found.append(
+            f"has a colour cast: its colours are {colour:.1f} from the target's, and its inputs' "
+            f"are {of_inputs:.1f}"
         )
     if all(term in losses for term in method.critic_terms):
         loss = sum(losses[term] for term in method.critic_terms)

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from i2i.data.splits import Role
 from i2i.data.tensors import from_pixels, to_pixels, upload
-from i2i.methods.base import Guide, Tensors, Translator
+from i2i.methods.base import Content, Guide, Tensors, Translator
+from i2i.metrics.colour import sample_colours
 from i2i.metrics.distances import brightness_correlation, diversity, structure_distance
 from i2i.metrics.yardsticks import Yardsticks
 
@@ -36,9 +37,13 @@ class Probes:
     def of_outputs(self, rows: slice, inputs: Tensor, before: Tensor, outputs: Tensor) -> Tensors:
         """`before` is the inputs' patches."""
         sticks, several = self.sticks, outputs.shape[1] > 1
-        after = _for_each(sticks.dino.patches, outputs)
+        tokens = [sticks.dino.tokens(batch) for batch in outputs.unbind(dim=1)]
+        after = torch.stack([each.patches for each in tokens], dim=1)
         found = {
             "features": _for_each(sticks.features, outputs),
+            "dino": torch.stack([each.whole for each in tokens], dim=1),
+            "colours": _for_each(sample_colours, outputs),
+            "input_colours": sample_colours(inputs),
             "structure": structure_distance(before[:, None], after),
             "brightness": brightness_correlation(inputs[:, None], outputs),
         }
@@ -59,32 +64,34 @@ class Probes:
             found["critic"] = _for_each(self.judge, outputs)
         return found | self.paired_errors(rows, outputs)
 
-    def of_inputs(self) -> Tensors:
-        """The scores of doing nothing."""
+    def of_inputs(self, dino: Tensor, colours: Tensor) -> Tensors:
+        """The scores of doing nothing, given the inputs' class tokens and sampled colours."""
         sticks = self.sticks
-        found = {"features": sticks.untranslated(self.role, self.source)[:, None]}
+        found = {"features": sticks.untranslated(self.role, self.source), "dino": dino}
+        found = {name: each[:, None] for name, each in found.items()} | {"colours": colours}
         if self._partners:
             batches = sticks.batches(sticks.images(self.role, self.source, self.translator.view))
             errors = [self.paired_errors(rows, inputs[:, None]) for rows, inputs in batches]
             found |= joined(errors)
         return found
 
-    def of_swap(self, inputs: Tensor, content: Tensor, style: Tensor, outputs: Tensor) -> Tensors:
+    def of_swap(self, inputs: Tensor, content: Content, style: Tensor, outputs: Tensor) -> Tensors:
         """How far each output moves if it keeps its style and takes its neighbour's input."""
-        swapped = outputs.roll(1, dims=0)
+        swapped = outputs
         if self.translator.style_modes:
-            swapped = to_pixels(self.translator.decode(content.roll(1, dims=0), style.contiguous()))
+            swapped = to_pixels(self.translator.decode(content, style.roll(-1, dims=0)))
+        swapped = swapped.roll(1, dims=0)
         return {
             "swap_gaps": torch.stack([_gap(outputs, swapped), _gap(inputs, inputs.roll(1, 0))], 1)
         }
 
-    def of_path(self, content: Tensor) -> Tensors:
+    def of_path(self, content: Content, sources: int) -> Tensors:
         settings, translator, found = self.sticks.settings, self.translator, {}
 
         @functools.cache
         def at(step: int) -> Tensor:
             style = translator.style(Guide(self.target, theta=step / PATH_STEPS))
-            return translator.decode(content, style.expand(len(content)).contiguous())
+            return translator.decode(content, style.expand(sources).contiguous())
 
         if settings.figures:
             moves = [(at(n + 1) - at(n)).square().mean(dim=(1, 2, 3)) for n in range(PATH_STEPS)]

@@ -16,6 +16,10 @@ class Scores(BaseModel):
     fid: float
     kid: float
     kid_error: float
+    dino_kid: float | None = None
+    dino_kid_error: float | None = None
+    colour: float | None = None
+    input_colour: float | None = None
     structure: float | None = None
     diversity: float | None = None
     brightness: float | None = None
@@ -40,6 +44,20 @@ class Scores(BaseModel):
     d_fake: float | None = None
     d_fake_deviation: float | None = None
     gamma: float | None = None
+
+    @property
+    def realism_name(self) -> str:
+        """The score that winners are chosen by: DINOv2's KID if it was measured, or else KID."""
+        return "kid" if self.dino_kid is None else "dino_kid"
+
+    @property
+    def realism(self) -> float:
+        """The value of that score. Lower is more realistic."""
+        return getattr(self, self.realism_name)
+
+    @property
+    def realism_error(self) -> float:
+        return getattr(self, f"{self.realism_name}_error")
 
 
 class NetworkUsed(BaseModel):
@@ -92,19 +110,26 @@ class Measurement(BaseModel):
 
     @property
     def beats_untranslated(self) -> bool:
-        return self.main.kid < self.modes[UNTRANSLATED].kid
+        return self.main.realism < self.modes[UNTRANSLATED].realism
 
 
 def tied(candidates: Mapping[Candidate, Scores]) -> list[Candidate]:
-    """Those within one standard error of the best KID."""
-    best = min(candidates.values(), key=lambda scores: scores.kid)
-    return [key for key, scores in candidates.items() if scores.kid <= best.kid + best.kid_error]
+    """The candidates within one standard error of the most realistic."""
+    best = min(candidates.values(), key=lambda scores: scores.realism)
+    limit = best.realism + best.realism_error
+    return [key for key, scores in candidates.items() if scores.realism <= limit]
 
 
 def choose(
     candidates: Mapping[Candidate, Scores], tie_break: Literal["structure", "diversity"]
 ) -> Candidate:
-    """Realism alone picks inventions."""
+    """Picks the winner: the most realistic, with ties going to `tie_break`.
+
+    Realism alone favours models that ignore their input.
+    """
     sign = 1 if tie_break == "structure" else -1
-    rivals = tied(candidates)
-    return min(rivals, key=lambda k: (sign * getattr(candidates[k], tie_break), candidates[k].kid))
+
+    def rank(key: Candidate) -> tuple[float, float]:
+        return sign * getattr(candidates[key], tie_break), candidates[key].realism
+
+    return min(tied(candidates), key=rank)

@@ -1,7 +1,7 @@
 """All that models are measured against, each loaded when first needed and then kept."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from i2i.data.splits import Role, Splits
 from i2i.data.tensors import upload
 from i2i.data.tones import USUAL, Look
 from i2i.data.views import View
+from i2i.metrics.colour import sample_colours
 from i2i.metrics.distances import RealFeatures
 from i2i.metrics.features import DINO_GRID, PROTOCOLS, Dino, FeatureNetwork
 from i2i.metrics.lpips import Lpips
@@ -22,6 +23,11 @@ from i2i.metrics.networks import SEGMENTER, ScoringWeights
 from i2i.metrics.segmentation import Segmenter
 from i2i.storage import Location
 from i2i.training.memory import inference_batch
+
+# The most real images of a domain for these two scores. More would hardly change either.
+DINO_KID_IMAGES = 400
+COLOUR_IMAGES = 400
+Measure = Callable[[Tensor], Tensor]
 
 
 class Yardsticks:
@@ -41,6 +47,8 @@ class Yardsticks:
         self.weights = ScoringWeights(settings)
         self.images = functools.cache(self._images)
         self.real = functools.cache(self._real)
+        self.real_in_dino = functools.cache(self._real_in_dino)
+        self.real_colours = functools.cache(self._real_colours)
         self.untranslated = functools.cache(self._untranslated)
 
     @functools.cached_property
@@ -89,12 +97,29 @@ class Yardsticks:
         return torch.cat([self.features(pixels) for _, pixels in batches])
 
     def _real(self, role: Role, domain: str) -> RealFeatures:
-        selection = self.splits.select(role, domain, self.view, self.settings.real_images)
-        weights = self.weights[self.settings.protocol].sha256
-        file = self.store / f"{selection.key}-{weights[:16]}.safetensors"
+        selection = self._real_images(role, domain, self.settings.real_images)
+        name = self.weights[self.settings.protocol].sha256[:16]
+        return self._stored(selection, name, lambda pixels: self.features(pixels))
+
+    def _real_in_dino(self, role: Role, domain: str) -> RealFeatures:
+        name = f"{self.weights['dino'].sha256[:16]}-grid-{self.settings.patch_grid}"
+        selection = self._real_images(role, domain, DINO_KID_IMAGES)
+        return self._stored(selection, name, lambda pixels: self.dino(pixels))
+
+    def _real_colours(self, role: Role, domain: str) -> Tensor:
+        return self._of_each(self._real_images(role, domain, COLOUR_IMAGES), sample_colours)
+
+    def _real_images(self, role: Role, domain: str, most: int) -> Selection:
+        return self.splits.select(role, domain, self.view, min(most, self.settings.real_images))
+
+    def _stored(self, selection: Selection, name: str, network: Measure) -> RealFeatures:
+        """A network's features of real images, which are computed once for the data set."""
+        file = self.store / f"{selection.key}-{name}.safetensors"
         if not file.exists():
-            # Straight from the shards: these pixels are needed only once.
-            batches = map(np.stack, in_batches(selection.decoded(), self.batch))
-            features = torch.cat([self.features(upload(each, self.device)) for each in batches])
-            file.write(save({"features": features.cpu()}))
+            file.write(save({"features": self._of_each(selection, network).cpu()}))
         return RealFeatures(load(file.read())["features"].to(self.device))
+
+    def _of_each(self, selection: Selection, measure: Measure) -> Tensor:
+        # Straight from the shards: these pixels are needed only once.
+        batches = map(np.stack, in_batches(selection.decoded(), self.batch))
+        return torch.cat([measure(upload(each, self.device)) for each in batches])

@@ -5,13 +5,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from i2i.nn.form import fusing
+from i2i.nn.frozen import FrozenConv
 
 THIN = 4  # This few channels leave the tensor cores idle.
 CHANNEL_MULTIPLE = 8
 
 
 class Conv(nn.Module):
-    """A square convolution with stride 1. The network that owns it sets the initial weights."""
+    """A square convolution. The network that owns it sets the initial weights."""
 
     def __init__(
         self,
@@ -20,6 +21,7 @@ class Conv(nn.Module):
         kernel: int,
         padding: int = 0,
         *,
+        stride: int = 1,
         reflect: bool = False,
         bias: bool = True,
     ) -> None:
@@ -27,6 +29,7 @@ class Conv(nn.Module):
         self.weight = nn.Parameter(torch.zeros(outputs, inputs, kernel, kernel))
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
         self.padding = padding
+        self.stride = stride
         self.reflect = reflect
         self.precision: torch.dtype | None = None
 
@@ -43,12 +46,12 @@ class Conv(nn.Module):
         if self.reflect:
             x, padding = F.pad(x, [padding] * 4, mode="reflect"), 0
         outputs, inputs, size, _ = kernel.shape
-        if fusing() and size > 1:
+        if fusing() and size > 1 and self.stride == 1:
             if inputs <= THIN:
                 return _from_few_channels(F.pad(x, [padding] * 4), kernel, bias)
             if outputs <= THIN:
                 return _to_few_channels(x, kernel, bias, padding)
-        return F.conv2d(x, kernel, bias, padding=padding)
+        return F.conv2d(x, kernel, bias, self.stride, padding)
 
 
 class ConvThenPool(Conv):
@@ -73,7 +76,7 @@ class RepeatThenConv(Conv):
 
 def set_precision(network: nn.Module, dtype: torch.dtype) -> None:
     for layer in network.modules():
-        if isinstance(layer, Conv):
+        if isinstance(layer, Conv | FrozenConv):
             layer.precision = dtype
 
 

@@ -11,6 +11,7 @@ from torch.compiler import is_exporting
 from i2i.nn.form import fusing
 
 EPSILON = 1e-5
+RMS_EPSILON = 1e-6
 SHARED_STATISTICS: ContextVar[Callable[[Tensor], tuple[Tensor, Tensor]] | None] = ContextVar(
     "statistics", default=None
 )
@@ -20,6 +21,11 @@ SHARED_STATISTICS: ContextVar[Callable[[Tensor], tuple[Tensor, Tensor]] | None] 
 def widen(x: Tensor) -> Tensor:
     """The same numbers in at least float32."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def unit_rms(x: Tensor) -> Tensor:
+    """Scales each place of a feature map to a root mean square of 1 over its channels."""
+    return x * (widen(x).square().mean(dim=1, keepdim=True) + RMS_EPSILON).rsqrt().to(x.dtype)
 
 
 def instance_norm(x: Tensor) -> Tensor:

@@ -15,6 +15,16 @@ def blur_down(x: Tensor) -> Tensor:
     return F.avg_pool2d(F.avg_pool2d(x, 2, stride=1), 2)
 
 
+def nearest_up(x: Tensor) -> Tensor:
+    """Repeats each pixel 2 × 2 times."""
+    if not fusing():
+        return F.interpolate(x, scale_factor=2)
+    # The compiler would give the plain form a gradient with atomic additions.
+    count, channels, height, width = x.shape
+    repeated = x.permute(0, 2, 3, 1)[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)
+    return repeated.reshape(count, 2 * height, 2 * width, channels).permute(0, 3, 1, 2)
+
+
 def bilinear_up(x: Tensor) -> Tensor:
     if fusing():
         return _GatheringBilinearUp.apply(x)

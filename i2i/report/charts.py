@@ -1,4 +1,4 @@
-"""The report's charts, as SVG. Lower KID is more realistic."""
+"""The report's charts, as SVG. Realism is a KID, so lower is better."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -11,10 +11,9 @@ from matplotlib.ticker import NullFormatter
 
 from i2i.metrics.scores import Scores
 from i2i.report.plots import literal
-from i2i.report.text import HEADINGS
+from i2i.report.text import HEADINGS, shown_scale
 
 MOST_LABELS = 12
-KID = HEADINGS["kid"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,12 @@ class Point:
     wins: bool
 
     @property
+    def realism(self) -> tuple[float, float]:
+        """Its realism and the standard error, at the scale that people are shown."""
+        scale = shown_scale(self.scores.realism_name)
+        return scale * self.scores.realism, scale * self.scores.realism_error
+
+    @property
     def style(self) -> dict[str, Any]:
         return (
             {"marker": "*", "markersize": 13, "color": "C1"}
@@ -39,7 +44,7 @@ class Point:
 def pareto_front(points: Sequence[Point], kept: str) -> list[Point]:
     """Those that no other beats in both realism and `kept`, from the most realistic on."""
     front: list[Point] = []
-    for point in sorted(points, key=lambda p: (p.scores.kid, _loss(p, kept))):
+    for point in sorted(points, key=lambda p: (p.scores.realism, _loss(p, kept))):
         if not front or _loss(point, kept) < _loss(front[-1], kept):
             front.append(point)
     return front
@@ -48,13 +53,13 @@ def pareto_front(points: Sequence[Point], kept: str) -> list[Point]:
 def against_setting(points: Sequence[Point], name: str, label: str, papers: object) -> bytes:
     values = [point.values[name] for point in points]
     numbers = all(isinstance(v, int | float) and not isinstance(v, bool) for v in values)
-    axes = _axes(label, KID)
+    axes = _axes(label, HEADINGS[points[0].scores.realism_name])
 
     def place(value: Any) -> Any:
         return value if numbers else literal(str(value))
 
     for point, value in zip(points, values, strict=True):
-        kid, error = 1000 * point.scores.kid, 1000 * point.scores.kid_error
+        kid, error = point.realism
         axes.errorbar([place(value)], [kid], [error], capsize=3, **point.style)
     if papers is not None:
         axes.axvline(place(papers), linestyle="--", color="grey", label="the paper's")
@@ -69,10 +74,11 @@ def against_setting(points: Sequence[Point], name: str, label: str, papers: obje
 
 
 def trade_off(points: Sequence[Point], kept: str) -> bytes:
-    axes = _axes(f"{kept} ({'lower' if kept == 'structure' else 'higher'} is better)", KID)
+    better = "lower" if kept == "structure" else "higher"
+    axes = _axes(f"{kept} ({better} is better)", HEADINGS[points[0].scores.realism_name])
 
     def place(point: Point) -> tuple[float, float]:
-        return getattr(point.scores, kept), 1000 * point.scores.kid
+        return getattr(point.scores, kept), point.realism[0]
 
     front = pareto_front(points, kept)
     axes.plot(*zip(*map(place, front), strict=True), color="0.3", label="Pareto front")
@@ -87,7 +93,7 @@ def trade_off(points: Sequence[Point], kept: str) -> bytes:
 
 
 def learning_curves(points: Sequence[Point], score: str) -> bytes:
-    axes, factor = _axes("step", HEADINGS[score]), 1000 if score == "kid" else 1
+    axes, factor = _axes("step", HEADINGS[score]), shown_scale(score)
     for number, point in enumerate(points):
         curve = [factor * getattr(scores, score) for scores in point.curve.values()]
         named = {"label": point.name} if number < MOST_LABELS else {"color": "0.8", "zorder": 0}

@@ -14,6 +14,8 @@ NOT_BETTER = "This model's outputs are no more realistic than its untranslated i
 HEADINGS = {
     "fid": "FID",
     "kid": "KID × 1000",
+    "dino_kid": "DINO KID",
+    "colour": "colour distance",
     "structure": "structure",
     "diversity": "diversity",
     "brightness": "brightness kept",
@@ -35,10 +37,10 @@ HEADINGS = {
     "gamma": "γ",
 }
 FORMATS = {"structure": ".4f", "diversity": ".4f", "inception_score": ".2f"}
-FORMATS |= dict.fromkeys(("fid", "kid", "interpolation_fid", "psnr"), ".1f")
+FORMATS |= dict.fromkeys(("fid", "kid", "dino_kid", "colour", "interpolation_fid", "psnr"), ".1f")
 FORMATS |= dict.fromkeys(("map", "pixel_accuracy", "class_accuracy"), ".1f")
 FORMATS |= {"path_correlation_p": ".1g"}
-MAIN_SCORES = ("fid", "kid", "structure", "diversity")
+MAIN_SCORES = ("fid", "kid", "dino_kid", "colour", "structure", "diversity")
 SCORE_HEADINGS = tuple(HEADINGS[name] for name in MAIN_SCORES)
 MOST_NAMED = 20
 
@@ -104,15 +106,25 @@ def score_cells(scores: Scores | None) -> list[str]:
     return [_cell(scores, name) for name in MAIN_SCORES]
 
 
+def realism_phrase(scores: Scores) -> str:
+    """The score that winners are chosen by, as in "DINO KID is 12.3 ± 0.4"."""
+    return f"{HEADINGS[scores.realism_name]} is {_cell(scores, scores.realism_name)}"
+
+
 def _cell(scores: Scores, name: str) -> str:
-    error = f" ± {number(name, scores.kid_error)}" if name == "kid" else ""
-    return number(name, getattr(scores, name)) + error
+    value, error = number(name, getattr(scores, name)), getattr(scores, f"{name}_error", None)
+    return value if error is None else f"{value} ± {number(name, error)}"
+
+
+def shown_scale(score: str) -> int:
+    """The factor by which a score is multiplied for people to read."""
+    return 1000 if score == "kid" else 1
 
 
 def number(score: str, value: float | None) -> str:
     if value is None:
         return "-"
-    return format(1000 * value if score == "kid" else value, FORMATS.get(score, ".3f"))
+    return format(shown_scale(score) * value, FORMATS.get(score, ".3f"))
 
 
 def markdown_literal(text: str) -> str:

@@ -66,11 +66,12 @@ def _time_steps(compute: ComputeSettings, settings: Settings) -> StepTimes:
     use_cores(compute)
     execution = Execution.choose(compute)
     on_gpu, seconds = execution.device.type == "cuda", {}
-    if not on_gpu and not cpu_training_samples(settings.size, execution.precision):
-        raise UserError(f"a step at size {settings.size} may not fit in this machine's memory.")
     for name, method in settings.methods().items():
+        if not on_gpu and not cpu_training_samples(method, settings.size, execution.precision):
+            raise UserError(f"a step at size {settings.size} may not fit in this machine's memory.")
         share = method.batch_size // settings.workers
-        timed = share if on_gpu or share * settings.size**2 <= SMALL_BATCH_PIXELS else 1
+        is_small = method.is_compact or share * settings.size**2 <= SMALL_BATCH_PIXELS
+        timed = share if on_gpu or is_small else 1
         one = method.with_values({"batch_size": timed})
         ms = time_step(one, settings.size, execution, SECONDS).ms
         seconds[name] = ms / 1000 * share / timed

@@ -1,7 +1,5 @@
 """What a sweep will do and cost, and which stored sweep it continues."""
 
-import hashlib
-import json
 import platform
 import time
 from importlib.metadata import version
@@ -11,12 +9,12 @@ from typing import Any
 import yaml
 
 from i2i.config import Range
-from i2i.data.shards import Manifest, printable
+from i2i.data.shards import printable
 from i2i.errors import UserError
 from i2i.metrics.scores import MODES
 from i2i.report.text import HEADINGS, say, show_table
 from i2i.settings import Settings
-from i2i.stages.records import Identity, Launch, PlannedStage, SweepFolder
+from i2i.stages.records import Launch, PlannedStage, SweepFolder
 from i2i.stages.space import planned_work
 from i2i.storage import Location
 
@@ -61,29 +59,6 @@ def show_plan(settings: Settings) -> list[dict[str, Any]]:
     say(f"Plan: {steps:,} steps at {settings.size} × {settings.size}, less what is pruned or done")
     show_table(list(rows[0]), [list(row.values()) for row in rows])
     return rows
-
-
-def find_sweep(
-    root: Location, settings: Settings, data: Manifest, weights: dict[str, str]
-) -> SweepFolder:
-    """Creates the sweep, or checks that the one of this name is the same."""
-    identity = {"data": data.fingerprint} | settings.identity()
-    identity |= {f"weights.{name}": sha256 for name, sha256 in weights.items()}
-    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
-    sweep = SweepFolder(root / "sweeps" / (settings.name or f"{data.name}-{digest}"))
-    sweep.identity.create(Identity(settings=identity).model_dump_json(indent=2).encode())
-    stored = Identity.read(sweep.identity).settings
-    # With other methods, listing each of their settings would bury the one difference that counts.
-    keys = ["method"] if stored["method"] != identity["method"] else list(stored | identity)
-    differences = [
-        f"  {key}: {stored.get(key, 'not set')} then, {identity.get(key, 'not set')} now"
-        for key in keys
-        if stored.get(key) != identity.get(key)
-    ]
-    if differences:
-        heading = f"{sweep.location} was started with other data or settings:"
-        raise UserError("\n".join([heading, *differences, "Use the old ones, or another --name."]))
-    return sweep
 
 
 def store_launch(sweep: SweepFolder, settings: Settings, data: Location) -> None:

@@ -23,13 +23,20 @@ from i2i.report.text import (
     MOST_NAMED,
     duration,
     number,
-    score_cells,
+    realism_phrase,
     score_grid,
     searched_values,
     warnings,
 )
 from i2i.stages.overview import Overview
-from i2i.stages.records import CHANGED_MOST, SOURCES, SweepFolder, TrialRecord, most_changed
+from i2i.stages.records import (
+    CHANGED_MOST,
+    SAMPLES,
+    SOURCES,
+    SweepFolder,
+    TrialRecord,
+    most_changed,
+)
 from i2i.stages.status import TRIAL_HEADINGS, remarks, trial_cells
 from i2i.stages.tables import read_rows
 from i2i.storage import Location, StorageError
@@ -38,7 +45,6 @@ MOST_ROWS = 12
 REST_FACTOR = 10  # After writing it, so that a long sweep's report takes a tenth of a core at most.
 SYMBOLS = {"lambda_path": "λ_path", "lambda_npmi": "λ_NPMI", "epsilon": "ε"}
 PICTURES = {
-    "samples.png": "Samples",
     "samples-reference.png": "In the style of a reference",
     CHANGED_MOST: "The test images that changed most",
     "theta-strips.png": "Along the path",
@@ -100,7 +106,7 @@ def _method(overview: Overview, best: TrialRecord) -> dict[str, Any]:
         for r in own
         if r.best_scores
     ]
-    points.sort(key=lambda point: (not point.wins, point.scores.kid))
+    points.sort(key=lambda point: (not point.wins, point.scores.realism))
     card = overview.published.get(name)
     test = card.test if card and card.trial == best.id else None
     model = (
@@ -121,13 +127,14 @@ def _method(overview: Overview, best: TrialRecord) -> dict[str, Any]:
         "test": test and score_grid(test.modes),
         "charts": _charts(name, points),
         "front": {
-            f"{p.name}: {searched_values(p.values)}; KID × 1000 {number('kid', p.scores.kid)}, "
-            f"structure {number('structure', p.scores.structure)}": (
+            f"{p.name}: {searched_values(p.values)}; {realism_phrase(p.scores)}, and "
+            f"structure is {number('structure', p.scores.structure)}": (
                 f"{pull} --trial {p.name} --out {p.name}"
             )
             for p in charts.pareto_front(points, "structure")
         },
         "rows": _rows(sweep, [next(r for r in own if r.id == p.name) for p in points[:MOST_ROWS]]),
+        "samples": (model / SAMPLES).read() if (model / SAMPLES).exists() else None,
         "pictures": [
             (title, (model / file).read(), _caption(model, file))
             for present in [model.children()]
@@ -147,7 +154,7 @@ def _why(best: TrialRecord, points: list[charts.Point]) -> str:
         return f"{what} An experiment picks no winner, and publishes its main variant's first seed."
     scores, tie_break = {p.name: p.scores for p in points}, METHODS[best.method].tie_break
     rivals = [name for name in tied(scores) if name != best.id]
-    kid = f"Its validation KID × 1000 is {score_cells(scores[best.id])[1]}"
+    kid = f"Its validation {realism_phrase(scores[best.id])}"
     if len(points) == 1:
         return f"{what} {kid}. No other trial has been scored."
     if not rivals:
@@ -162,16 +169,17 @@ def _why(best: TrialRecord, points: list[charts.Point]) -> str:
 
 def _charts(method: str, points: list[charts.Point]) -> dict[str, bytes]:
     kind, drawn = METHODS[method], {}
+    realism = points[0].scores.realism_name
     for name in dict.fromkeys(name for point in points for name in point.values if name != "seed"):
         # A fork has its parent's values too, and would pass for more trials of those.
         having = [point for point in points if name in point.values]
         own = [p for p in having if len(p.values) == min(len(other.values) for other in having)]
         label, field = SYMBOLS.get(name, name), kind.model_fields.get(name)
         chart = charts.against_setting(own, name, label, field.default if field else None)
-        drawn[f"KID against {label}, with standard errors. Lower is more realistic."] = chart
+        drawn[f"Realism against {label}, with standard errors. Lower is better."] = chart
     for kept in dict.fromkeys(["structure", kind.tie_break]):
         drawn[f"Realism against {kept}. The star is the winner."] = charts.trade_off(points, kept)
-    for score, what in (("kid", "KID"), (kind.tie_break, kind.tie_break.capitalize())):
+    for score, what in ((realism, "Realism"), (kind.tie_break, kind.tie_break.capitalize())):
         drawn[f"{what} at each validation."] = charts.learning_curves(points, score)
     return drawn
 

@@ -17,7 +17,7 @@ from ray.tune.trainable import wrap_function
 from i2i.methods.settings import MethodSettings
 from i2i.metrics.scores import choose
 from i2i.report.progress import Progress, stage_progress
-from i2i.report.text import say, score_cells, searched_values
+from i2i.report.text import realism_phrase, say, searched_values
 from i2i.settings import Settings
 from i2i.stages import is_embedded
 from i2i.stages.budget import Allowance, Budget, Purse
@@ -188,8 +188,8 @@ class StudySearcher(Searcher):
         elif record.state == "running":
             say(f"  {job.id} reached the end of the budget before it could go on")
         else:
-            kid = score_cells(record.best_scores)[1]
-            say(f"  {job.id} {record.state} at step {record.step:,}: KID × 1000 is {kid}")
+            realism = f": {realism_phrase(record.best_scores)}" if record.best_scores else ""
+            say(f"  {job.id} {record.state} at step {record.step:,}{realism}")
 
 
 @dataclass
@@ -247,10 +247,11 @@ class Search:
             f"{label}: {left} trial(s), {allocation.trials_at_once} at a time, "
             f"each on {self.settings.workers} × {allocation}"
         )
-        if self.stages_begun == 1 and not allocation.gpus and self.settings.size >= SLOW_CPU_SIZE:
+        is_slow = self.settings.size >= SLOW_CPU_SIZE and not plan.base.is_compact
+        if self.stages_begun == 1 and not allocation.gpus and is_slow:
             say(
                 "With no GPU, a step of this size takes seconds. `--dry-run` tells how long the "
-                "plan would take, and `--preset demo` is small enough for a CPU."
+                "plan would take, and `--recipe fast` is quick enough for a CPU."
             )
         if plan.stage == 0:
             self.cluster.on_worker(prepare_scoring, self.settings.compute, plan.task, plan.base)

@@ -62,10 +62,10 @@ class Study:
             return
         for step, measurement in record.validations.items():
             if step not in known.intermediate_values:
-                self._live(number).report(measurement.main.kid, step)
+                self._live(number).report(measurement.main.realism, step)
         self._describe(known, record)
         if record.state == "complete" and record.best_step:
-            self.study.tell(number, record.validations[record.best_step].main.kid)
+            self.study.tell(number, record.validations[record.best_step].main.realism)
         elif record.state == "pruned":
             self.study.tell(number, state=TrialState.PRUNED)
         elif record.state == "failed":
@@ -122,9 +122,9 @@ class Halving:
             for trial in study.trials
             if trial.number != self.number and step in trial.intermediate_values
         ]
-        better = [kid for kid in others if kid < scores.kid]
+        better = [value for value in others if value < scores.realism]
         in_worse_half = len(better) >= math.ceil((len(others) + 1) / 2)
-        return in_worse_half and scores.kid - min(better) > NOISE_ERRORS * scores.kid_error
+        return in_worse_half and scores.realism - min(better) > NOISE_ERRORS * scores.realism_error
 
 
 def rung_steps(settings: MethodSettings, stage: int, shares: Sequence[float]) -> frozenset[int]:

@@ -22,11 +22,12 @@ from i2i.stages.budget import Budget
 from i2i.stages.cluster import Cluster
 from i2i.stages.cost import show_cost
 from i2i.stages.experiment import conclude, main_trial, show_experiment
+from i2i.stages.identity import find_sweep
 from i2i.stages.ingest import ingest
 from i2i.stages.jobs import Task
 from i2i.stages.lease import lease
 from i2i.stages.overview import Overview
-from i2i.stages.plan import check_plan, find_sweep, show_plan, storage_root, store_launch
+from i2i.stages.plan import check_plan, show_plan, storage_root, store_launch
 from i2i.stages.publish import RESULTS, Publisher, result_rows
 from i2i.stages.records import SweepFolder, TrialRecord, best_so_far
 from i2i.stages.reporting import fresh_report, write_report
@@ -83,7 +84,7 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
         weights |= {"start_from": start.card.checksums[WEIGHTS]} if start else {}
         for each in settings.pretrained():
             each.fetch()
-        found = found or survey(str(demo.draw_demo(root)), LayoutSettings(), root)
+        found = found or survey(str(demo.draw_demo(root, settings)), LayoutSettings(), root)
         dataset = ingest(found, cluster)
         counts = dataset.manifest.counts["train"]
         settings = settings.for_data(counts)
@@ -101,7 +102,8 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
 
     show_rejected(dataset.manifest.rejected)  # Again, since the first time may be hours ago.
     if outcome.records:
-        _summarise(sweep, outcome, root / "demo/test" if settings.data is None else None)
+        demo_inputs = demo.demo_folder(root, settings) / "test" if settings.data is None else None
+        _summarise(sweep, outcome, demo_inputs)
     if search.over_budget:
         say(
             "The budget ended the search. The same command continues it, as far as --budget allows."

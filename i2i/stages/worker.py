@@ -20,6 +20,8 @@ def prepare_scoring(compute: ComputeSettings, task: Task, method: MethodSettings
     sticks.load_networks()
     for _, target in outline(method, task.size, len(task.splits.domains)).pairs:
         sticks.real("train", task.splits.domains[target])
+        if task.evaluation.needs_dino_kid:
+            sticks.real_in_dino("train", task.splits.domains[target])
 
 
 def assess_on_test(

@@ -5,6 +5,8 @@ average are one operation each, and a bucket goes to the other workers without a
 """
 
 import itertools
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,11 +19,20 @@ ALIGNMENT = 64  # Elements. Vectorised kernels want every weight to start on a b
 BUCKET_BYTES = 2**23
 
 
+class Rates(NamedTuple):
+    """A network's learning rates in this step."""
+
+    adam: Tensor
+    muon: Tensor | None = None
+
+
 class FlatWeights:
     """Moves a network's parameters into one buffer, of which they become views."""
 
-    def __init__(self, network: nn.Module) -> None:
-        self.parameters = dict(network.named_parameters())
+    def __init__(self, network: nn.Module, order: Iterable[str] | None = None) -> None:
+        """`order` names the parameters as they are to lie. By default it is the network's."""
+        named = dict(network.named_parameters())
+        self.parameters = {name: named[name] for name in order or named}
         sizes = [-(-p.numel() // ALIGNMENT) * ALIGNMENT for p in self.parameters.values()]
         self.offsets = [0, *itertools.accumulate(sizes)]
         self.flat = next(network.parameters()).new_zeros(self.offsets[-1])
@@ -39,8 +50,10 @@ class FlatWeights:
 
 
 class Optimiser(FlatWeights):
-    def __init__(self, network: nn.Module, settings: Adam) -> None:
-        super().__init__(network)
+    def __init__(
+        self, network: nn.Module, settings: Adam, order: Iterable[str] | None = None
+    ) -> None:
+        super().__init__(network, order)
         self.settings = settings
         self.gradient = torch.zeros_like(self.flat)
         self.buckets = self._buckets()
@@ -60,13 +73,17 @@ class Optimiser(FlatWeights):
             buckets.append(Bucket(parameters[first:end], views[first:end], flat))
         return buckets
 
-    def apply(self, rate: Tensor, skip: Tensor) -> None:
+    def apply(self, rates: Rates, skip: Tensor) -> None:
         """Where `skip` is 1, the kernel leaves the weights, the moments and the count alone."""
+        self.adam_step(slice(None), rates.adam, skip)
+
+    def adam_step(self, part: slice, rate: Tensor, skip: Tensor) -> None:
+        """Updates this stretch of the buffer."""
         adam(
-            [self.flat],
-            [self.gradient],
-            [self.first_moment],
-            [self.second_moment],
+            [self.flat[part]],
+            [self.gradient[part]],
+            [self.first_moment[part]],
+            [self.second_moment[part]],
             [],
             [self.updates],
             fused=True,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from i2i.data.cache import Images
 from i2i.data.feed import Picks, Pool, batches
@@ -24,6 +24,7 @@ from i2i.training.device import Execution
 from i2i.training.graph import GraphedStep
 from i2i.training.ledger import Ledger
 from i2i.training.memory import cpu_training_samples, inference_bytes
+from i2i.training.muon import Muon
 from i2i.training.optimiser import FlatWeights, Optimiser
 from i2i.training.team import Team
 from i2i.training.updater import PartwiseUpdater
@@ -54,12 +55,18 @@ class Trainer:
             torch.default_generator.manual_seed(settings.seed)
             self.method = settings.implementation()(settings, size, domains, look)
         networks = self.method.networks()
-        for network in networks.values():
+        everything = [self.method.translator, *self.method.critics().values()]
+        for network in everything:
             network.to(execution.device, execution.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if self.method.statistics:
+            self.method.statistics.to(execution.device, execution.dtype)
         self.average = copy.deepcopy(self.method.translator).requires_grad_(False)
-        self.averages = {name: FlatWeights(net) for name, net in self.average.named_children()}
-        self.optimisers = {name: Optimiser(net, self.method.adam) for name, net in networks.items()}
-        for network in networks.values():
+        self.optimisers = {name: self._optimiser(name, net) for name, net in networks.items()}
+        self.averages = {
+            name: FlatWeights(network, order=self.optimisers[name].parameters)
+            for name, network in self.average.trained().items()
+        }
+        for network in everything:
             set_precision(network, execution.precision)
         for network in self.method.pretrained():
             network.to(execution.device, execution.precision, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -72,6 +79,11 @@ class Trainer:
             for owner in (self.method, self.method.feature_critic):
                 for name in owner.compiled if owner else ():
                     setattr(owner, name, compiled(getattr(owner, name)))
+
+    def _optimiser(self, name: str, network: nn.Module) -> Optimiser:
+        if f"muon/{name}" in self._numbers():
+            return Muon(network, self.method.adam, self.execution.precision)
+        return Optimiser(network, self.method.adam)
 
     def __str__(self) -> str:
         return str(self.execution) + f", each batch in {self.parts} parts" * (self.parts > 1)
@@ -98,7 +110,7 @@ class Trainer:
         samples = len(next(iter(batch.values())))
         most = self.execution.micro_batch or samples
         if self.execution.device.type == "cpu" and not self.execution.micro_batch:
-            most = max(cpu_training_samples(self.size, self.execution.precision), 1)
+            most = max(cpu_training_samples(self.settings, self.size, self.execution.precision), 1)
         self.scalar_values.copy_(self._schedule(rehearsal=True))
         for at_once in range(min(most, samples), 0, -1):
             if samples % at_once == 0:
@@ -131,7 +143,9 @@ class Trainer:
         if not self.routines:
             self.prepare(batch)
         self.scalar_values.copy_(self._schedule())
-        for routine in self.routines[: 1 if self.step % self.settings.regularise_every else 2]:
+        self.method.before_step(self.step)
+        due = self.routines[: 1 if self.step % self.settings.regularise_every else 2]
+        for routine in due[-1:] if self.method.lazy_replaces_step else due:
             routine(batch)
         self.step += 1
 
@@ -142,9 +156,14 @@ class Trainer:
 
     def _lazy_step(self, team: Team, batch: Tensors) -> None:
         self.method.lazy_step(self._updater(team, batch))
+        if self.method.lazy_replaces_step:
+            self._move_average()
 
     def _step(self, team: Team, batch: Tensors) -> None:
         self.method.step(self._updater(team, batch))
+        self._move_average()
+
+    def _move_average(self) -> None:
         for name, average in self.averages.items():
             average.flat.lerp_(self.optimisers[name].flat, self.scalars["average"])
 
@@ -168,6 +187,8 @@ class Trainer:
         }
         for network, average in self.averages.items():
             state |= {f"{network}/average/{k}": v for k, v in average.views(average.flat).items()}
+        if self.method.statistics:
+            state |= {f"statistics/{k}": v for k, v in self.method.statistics.named_buffers()}
         return state
 
     @torch.no_grad()

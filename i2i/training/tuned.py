@@ -1,9 +1,10 @@
 """A translator made quick for inference, by the means that training uses."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from i2i.methods.base import Translator
 from i2i.nn.conv import set_precision
@@ -23,7 +24,12 @@ def tune(translator: Translator, execution: Execution) -> Translator:
     return translator.requires_grad_(False)
 
 
-def _compiled_for(batch: int, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _compiled_for(batch: int, function: Callable[..., Any]) -> Callable[..., Any]:
     """A last, shorter batch runs eagerly: it would never repay a compilation of its own."""
     quick = compiled(function)
-    return lambda first, *rest: (quick if len(first) == batch else function)(first, *rest)
+
+    def by_batch_size(*arguments: Any) -> Any:
+        images = tree_leaves(arguments)[0]
+        return (quick if len(images) == batch else function)(*arguments)
+
+    return by_batch_size

@@ -9,7 +9,7 @@ from torch import Tensor
 from i2i.methods.base import Tensors
 from i2i.training.gradients import backward
 from i2i.training.ledger import Ledger
-from i2i.training.optimiser import Optimiser
+from i2i.training.optimiser import Optimiser, Rates
 from i2i.training.team import Team
 
 
@@ -58,7 +58,8 @@ class PartwiseUpdater:
         skip = ~values.isfinite().all()
         held = skip.float().maximum(self.scalars["rehearsal"].float())
         for network, optimiser in zip(networks, optimisers, strict=True):
-            optimiser.apply(self.scalars[f"rate/{network}"], held)
+            rates = Rates(self.scalars[f"rate/{network}"], self.scalars.get(f"muon/{network}"))
+            optimiser.apply(rates, held)
         names = [*each, "total", *(f"gradient/{network}" for network in networks)]
         self.ledger.add(name, names, values, skip)
 
@@ -66,4 +67,5 @@ class PartwiseUpdater:
         return self._mean([mean(part).detach() for part in self.parts])
 
     def _mean(self, of_parts: list[Tensor]) -> Tensor:
-        return self.team.average_(torch.stack(of_parts).mean(dim=0))
+        parts = torch.stack(of_parts)
+        return self.team.average_(parts.mean(dim=0) if len(parts) > 1 else parts[0])

@@ -1,6 +1,7 @@
 # SRIT, Tables 1 and 2: cats, dogs and wild animals.
 data: public:afhq
 method: srit
+recipe: paper
 srit:
   npmi: authors  # The form that gave the published results.
   average_warmup: false

@@ -1,6 +1,7 @@
 # SANTA, Table 1: cat to dog, on AFHQ.
 data: public:afhq
 method: santa
+recipe: paper
 santa:
   source: cat
   target: dog

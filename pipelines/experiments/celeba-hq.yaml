@@ -1,6 +1,7 @@
 # SRIT, Tables 1 and 2: women and men.
 data: public:celeba-hq
 method: srit
+recipe: paper
 srit:
   npmi: authors  # The form that gave the published results.
   average_warmup: false

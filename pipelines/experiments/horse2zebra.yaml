@@ -1,6 +1,7 @@
 # SANTA, Table 1: horse to zebra.
 data: public:horse2zebra
 method: santa
+recipe: paper
 santa:
   source: A
   target: B

@@ -1,6 +1,7 @@
 # SANTA, Table 3 and Fig. 3: the ablations on Cityscapes.
 data: public:cityscapes
 method: santa
+recipe: paper
 santa:
   source: label
   target: photo

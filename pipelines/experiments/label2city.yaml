@@ -1,6 +1,7 @@
 # SANTA, Table 1: label maps to street scenes, on Cityscapes.
 data: public:cityscapes
 method: santa
+recipe: paper
 santa:
   source: label
   target: photo

@@ -4,6 +4,7 @@ layout:
   label_pattern: '^(\d+)_'
   ranges: {young: [21, 24], middle: [26, 54], old: [56, 69]}  # As in the authors' program.
 method: santa
+recipe: paper
 santa:
   source: old
   target: young

@@ -1,6 +1,7 @@
 # SANTA, Table 2: winter to summer, in Yosemite.
 data: public:yosemite
 method: santa
+recipe: paper
 santa:
   source: B
   target: A

@@ -1,6 +1,7 @@
 # SRIT, Table 3: each loss added in turn to StarGAN v2, which is A.
 data: public:yosemite
 method: srit
+recipe: paper
 srit:
   npmi: authors  # The form that gave the published results.
   average_warmup: false

@@ -1,6 +1,7 @@
 # SRIT, Tables 1 and 2: summer (A) and winter (B).
 data: public:yosemite
 method: srit
+recipe: paper
 srit:
   npmi: authors  # The form that gave the published results.
   average_warmup: false

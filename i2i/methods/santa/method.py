@@ -6,15 +6,15 @@ from torch import Tensor, nn
 from i2i.data.feed import Picks
 from i2i.data.sampling import Draw
 from i2i.data.tones import USUAL, Look
+from i2i.data.views import View
 from i2i.methods.base import Adam, Method, Tensors, Updater, frozen, shared
 from i2i.methods.feature_critic import FeatureCritic, Maps
+from i2i.methods.santa import path
 from i2i.methods.santa.authors import from_authors
 from i2i.methods.santa.networks import Critic, SantaTranslator
 from i2i.methods.santa.settings import SantaSettings
 from i2i.nn.norm import widen
 from i2i.nn.pretrained import vgg16
-
-LEAST_SPAN = 0.1
 
 
 class Santa(Method):
@@ -37,7 +37,6 @@ class Santa(Method):
         has_path = settings.lambda_path > 0 and not self.vgg
         self.lazy = has_path and settings.regularise_every > 1
         self.path_in_step = has_path and not self.lazy
-        self.constant_steps = round(settings.steps * settings.constant_fraction)
 
     def pretrained(self) -> list[nn.Module]:
         return super().pretrained() + ([self.vgg] if self.vgg else [])
@@ -98,16 +97,18 @@ class Santa(Method):
             "kl": widen(mu).square().mean(),  # Eq. 1, at unit variance
         }
         if self.path_in_step:
-            terms["path"] = _energy([feature[3 * len(x) :] for feature in features], _span(batch))
+            terms["path"] = path.energy(
+                [feature[3 * len(x) :] for feature in features], path.span(batch)
+            )
         elif self.vgg:
-            terms["path"] = _energy(self.vgg(torch.cat([fake, x])), 1)
+            terms["path"] = path.energy(self.vgg(torch.cat([fake, x])), 1)
         return fake, terms
 
     def path_alone(self, mu: Tensor, batch: Tensors) -> Tensors:
         z_x = (mu + batch["source_noise"]).to(mu.dtype)
         thetas = torch.cat([batch["above"], batch["below"]])
         _, features = self.translator.generator.decode(torch.cat([z_x, z_x]), thetas)
-        return {"path": _energy(features, _span(batch))}
+        return {"path": path.energy(features, path.span(batch))}
 
     def critic_terms(self, fake: Tensor, real: Tensor) -> Tensors:
         on_fake, on_real = self.critic(torch.cat([fake, real])).chunk(2)
@@ -118,10 +119,7 @@ class Santa(Method):
 
     def schedule(self, step: int) -> dict[str, float]:
         settings = self.settings
-        falling_steps = settings.steps - self.constant_steps
-        share = 1.0
-        if step >= self.constant_steps and falling_steps:
-            share = max(settings.steps - step, 0) / falling_steps
+        share = settings.rate_share(step)
         return {
             "rate/generator": settings.rate * share,
             "rate/critic": settings.rate * share,
@@ -137,19 +135,13 @@ class Santa(Method):
     def pick(self, draw: Draw) -> Picks:
         settings, size = self.settings, self.translator.view.size
         step = min(draw.step, settings.steps - 1)  # Reading ahead goes past the end.
-        zoom = settings.crop_zoom if step < self.constant_steps else 1
-        pool = draw.pool(self.translator.view._replace(size=round(size * zoom)))
-        sources = draw.in_epoch_order(pool.counts[0], settings.batch_size)
-        targets = [int(stream.integers(pool.counts[1])) for stream in draw.streams]
-        return draw.picks(pool, [0] * len(sources) + [1] * len(targets), sources + targets)
+        zoom = settings.crop_zoom if step < settings.constant_steps else 1
+        view = self.translator.view._replace(size=round(size * zoom))
+        return pick_unpaired(draw, view, settings.batch_size)
 
     def batch(self, draw: Draw, picks: Picks, pixels: Tensor) -> Tensors:
         settings, size = self.settings, self.translator.view.size
-        centre, half_width = draw.numbers(
-            [(stream.uniform(0, 1), stream.uniform(0.05, 0.1)) for stream in draw.streams]
-        ).T
-        if settings.distance == "direct":  # From one domain straight to the other.
-            half_width = torch.ones_like(half_width)
+        step = path.draw_step(draw, direct=settings.distance == "direct")
         source, target = (draw.crop(half, size, settings.flip) for half in pixels.chunk(2))
         latent = (size // 4, size // 4, 4 * settings.width)
         return {
@@ -157,16 +149,13 @@ class Santa(Method):
             "target": target,
             "source_noise": draw.normal(latent).permute(0, 3, 1, 2),
             "target_noise": draw.normal(latent).permute(0, 3, 1, 2),
-            "above": (centre + half_width).clamp(0, 1),
-            "below": (centre - half_width).clamp(0, 1),
+            **step,
         } | (FeatureCritic.draws(draw) if self.feature_critic else {})
 
 
-def _span(batch: Tensors) -> Tensor:
-    return (batch["above"] - batch["below"]).clamp(min=LEAST_SPAN)[:, None, None, None]
-
-
-def _energy(features: list[Tensor], span: Tensor | int) -> Tensor:
-    """Eq. 5 and 6. Each feature map holds one end of every step, and then the other."""
-    ends = [widen(feature).chunk(2) for feature in features]
-    return torch.stack([((upper - lower) / span).square().mean() for upper, lower in ends]).mean()
+def pick_unpaired(draw: Draw, view: View, batch_size: int) -> Picks:
+    """Sources in the order of a shuffled epoch, and then targets at random."""
+    pool = draw.pool(view)
+    sources = draw.in_epoch_order(pool.counts[0], batch_size)
+    targets = [int(stream.integers(pool.counts[1])) for stream in draw.streams]
+    return draw.picks(pool, [0] * len(sources) + [1] * len(targets), sources + targets)

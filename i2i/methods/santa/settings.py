@@ -16,10 +16,10 @@ class SantaSettings(MethodSettings):
     tie_break = "structure"
     critic_terms = ("critic/real", "critic/fake")
     even_critic_loss = 0.25
-    architecture = ("width",)
-    any_size = True
+    architecture = ("networks", "width")
+    paper_only = (*MethodSettings.paper_only, "crop_zoom", "lambda_rec", "lambda_kl", "distance")
     # Trials must share a direction to be compared, and epochs become steps before they start.
-    unsearchable = ("search", "source", "target", "epochs")
+    unsearchable = (*MethodSettings.unsearchable, "source", "target", "epochs")
 
     source: str | None = None
     """The domain to translate from. `A` where the domains are A and B."""
@@ -28,7 +28,7 @@ class SantaSettings(MethodSettings):
     epochs: PositiveInt | None = None
     """Sets `steps` to this many passes over the larger domain. The paper has 400."""
     width: PositiveInt = 64
-    """Channels of the first layer."""
+    """Channels of the first layer, or of the compact networks at a quarter of the size."""
     rate: PositiveFloat = 2e-4
     """Adam's learning rate."""
     betas: tuple[Decay, Decay] = (0.5, 0.999)
@@ -56,16 +56,31 @@ class SantaSettings(MethodSettings):
             raise ValueError("give `steps` or `epochs`: `null` takes the epochs away")
         return self
 
-    @staticmethod
-    def implementation() -> type["Method"]:
+    def implementation(self) -> type["Method"]:
+        from i2i.methods.santa.compact import CompactSanta
         from i2i.methods.santa.method import Santa
 
-        return Santa
+        return CompactSanta if self.is_compact else Santa
+
+    @property
+    def takes_any_size(self) -> bool:
+        return True
+
+    @property
+    def constant_steps(self) -> int:
+        return round(self.steps * self.constant_fraction)
+
+    def rate_share(self, step: int) -> float:
+        """The share of the full learning rate at this step."""
+        falling_steps = self.steps - self.constant_steps
+        if step < self.constant_steps or not falling_steps:
+            return 1.0
+        return max(self.steps - step, 0) / falling_steps
 
     def default_space(self) -> dict[str, Range]:
         return {"lambda_path": Range(low=0.01, high=0.3, log=True)}
 
-    def check_size(self, size: int) -> None:
+    def check_paper_size(self, size: int) -> None:
         if size < 32 or size % 4:
             raise ValueError(f"SANTA needs a size of at least 32 that 4 divides, not {size}")
 

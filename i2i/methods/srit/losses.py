@@ -10,6 +10,7 @@ from i2i.methods.srit.networks import Linearised, Recording, Trunk
 GREATEST_EXPONENT = 20
 LEAST_PROBABILITY = 1e-10
 LEAST_DIVISOR = 1e-6
+MS_GUARD = 1e-5
 
 
 def logistic(real: Tensor, fake: Tensor) -> Tensors:
@@ -52,6 +53,15 @@ def adversarial(fake: Tensor, boosting: Tensor, epsilon: Tensor) -> Tensor:
     """Eq. 6. `boosting` is 0 or 1, and at 0 every weight is 1."""
     weight = (boosting * (fake.detach() + epsilon).clamp(max=GREATEST_EXPONENT)).exp()
     return (weight * softplus(-fake)).mean()
+
+
+def mode_seeking(of_batch: Tensor, of_part: Tensor) -> Tensor:
+    """The gap between two styles over the gap between their pictures. Each argument holds both.
+
+    It has the whole batch's value, and this part's share of the gradient.
+    """
+    style_gap, picture_gap = of_batch + (of_part - of_part.detach())
+    return style_gap / (picture_gap + MS_GUARD)
 
 
 def npmi(a: Tensor, b: Tensor, softmax: bool) -> Tensor:

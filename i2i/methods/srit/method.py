@@ -1,6 +1,5 @@
 """SRIT's step. Sources x of domains d go to domains t, in styles from noise z or references r."""
 
-import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -14,10 +13,9 @@ from i2i.methods.base import Adam, Method, Tensors, Updater, frozen, shared
 from i2i.methods.feature_critic import FeatureCritic, Maps
 from i2i.methods.srit import losses
 from i2i.methods.srit.authors import from_authors
+from i2i.methods.srit.domains import with_domains
 from i2i.methods.srit.networks import LATENT_SIZE, STYLE_SIZE, SritTranslator, Trunk
 from i2i.methods.srit.settings import SritSettings
-
-MS_GUARD = 1e-5
 
 
 class Srit(Method):
@@ -115,27 +113,17 @@ class Srit(Method):
             if second := self.feature_critic:
                 terms["features"] = second.generator_term(translation.seen, translation.t)
             if gaps is not None:
-                # The whole batch's value, with this part's share of the gradient.
-                style_gap, ds = gaps + (translation.gaps - translation.gaps.detach())
-                terms["ms"] = style_gap / (ds + MS_GUARD)
+                terms["ms"] = losses.mode_seeking(gaps, translation.gaps)
             return terms
 
         return terms
 
     def adapted(self, weights: Tensors, domains: Sequence[int]) -> Tensors:
-        own = {name: each for name, each in weights.items() if ".heads." not in name}
-        for name, each in weights.items():
-            if match := re.fullmatch(r"mapping\.heads\.(\d+)(\..*)", name):
-                heirs = (new for new, old in enumerate(domains) if old == int(match[1]))
-                own |= {f"mapping.heads.{new}{match[2]}": each for new in heirs}
-            elif ".heads." in name:
-                rows = STYLE_SIZE if name.startswith("style_encoder") else 1
-                own[name] = each.unflatten(0, (-1, rows))[list(domains)].flatten(0, 1)
-        return own
+        rows = {"style_encoder.heads.": STYLE_SIZE, "critic.heads.": 1}
+        return with_domains(weights, domains, rows)
 
     def schedule(self, step: int) -> dict[str, float]:
         settings = self.settings
-        ds_left = max(1 - step / (settings.ds_steps or settings.steps), 0)
         return {
             "rate/generator": settings.rate,
             "rate/mapping": settings.mapping_rate,
@@ -150,7 +138,7 @@ class Srit(Method):
             "features": settings.lambda_features,
             "adv": settings.lambda_adv,
             "sty": settings.lambda_sty,
-            "ds": -settings.lambda_ds * ds_left,
+            "ds": -settings.lambda_ds * settings.ds_share(step),
             "cyc": settings.lambda_cyc,
             "ms": settings.lambda_ms,
             "npmi": settings.lambda_npmi,

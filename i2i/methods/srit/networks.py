@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from i2i.data.tones import USUAL, Look
 from i2i.data.views import View
-from i2i.methods.base import Guide, Section, Translator
+from i2i.methods.base import Section, StyledTranslator
 from i2i.methods.srit.settings import SritSettings
 from i2i.nn.conv import Conv, ConvThenPool, RepeatThenConv
 from i2i.nn.norm import AdaIN, AffineNorm, widen
@@ -147,7 +147,7 @@ class Trunk(nn.Module):
             x = block(x, activation)
         x = widen(activation(self.to_vector(activation(x), activation.biased))).flatten(1)
         x = F.linear(x, self.heads.weight, self.heads.bias if activation.biased else None)
-        return _of_domain(x.view(len(x), -1, self.outputs), domains)
+        return of_domain(x.view(len(x), -1, self.outputs), domains)
 
 
 class Mapping(nn.Module):
@@ -159,12 +159,11 @@ class Mapping(nn.Module):
 
     def forward(self, latents: Tensor, domains: Tensor) -> Tensor:
         x = self.shared(latents)
-        return _of_domain(torch.stack([head(x) for head in self.heads], dim=1), domains)
+        return of_domain(torch.stack([head(x) for head in self.heads], dim=1), domains)
 
 
-class SritTranslator(Translator):
+class SritTranslator(StyledTranslator):
     latent_size = LATENT_SIZE
-    style_modes = ("latent", "reference")
 
     def __init__(self, settings: SritSettings, size: int, domains: int, look: Look = USUAL) -> None:
         super().__init__(settings, size, domains, look)
@@ -178,11 +177,11 @@ class SritTranslator(Translator):
     def encode(self, images: Tensor) -> Tensor:
         return self.generator.encode(images)
 
-    def style(self, guide: Guide) -> Tensor:
-        network: nn.Module = self.mapping if guide.references is None else self.style_encoder
-        inputs = guide.latents if guide.references is None else guide.references
-        assert inputs is not None
-        return network(inputs, torch.full((len(inputs),), guide.target, device=inputs.device))
+    def latent_styles(self, latents: Tensor, domains: Tensor) -> Tensor:
+        return self.mapping(latents, domains)
+
+    def reference_styles(self, references: Tensor, domains: Tensor) -> Tensor:
+        return self.style_encoder(references, domains)
 
     def decode(self, content: Tensor, style: Tensor) -> Tensor:
         return self.generator.decode(content, style)
@@ -208,7 +207,8 @@ def _perceptron(sizes: list[int]) -> nn.Sequential:
     return nn.Sequential(*itertools.chain(*pairs))[:-1]
 
 
-def _of_domain(by_domain: Tensor, domains: Tensor) -> Tensor:
+def of_domain(by_domain: Tensor, domains: Tensor) -> Tensor:
+    """From outputs laid out as (image, domain, number), each image's own domain's."""
     return by_domain.gather(1, domains[:, None, None].expand(-1, 1, by_domain.shape[2]))[:, 0]
 
 

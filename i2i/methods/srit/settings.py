@@ -1,5 +1,5 @@
 import math
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -16,14 +16,16 @@ class SritSettings(MethodSettings):
     tie_break = "diversity"
     critic_terms = ("critic_latent/real", "critic_latent/fake")
     even_critic_loss = 2 * math.log(2)
-    architecture = ("width", "max_width", "mapping_width")
+    architecture = ("networks", "width", "max_width", "mapping_width")
+    paper_only = (*MethodSettings.paper_only, "max_width", "crop_probability", "lambda_r1")
 
     batch_size: PositiveInt = 8
     """Sources in a step, over all workers together."""
     boost_steps: NonNegativeInt = 5000
     """Steps of the boosting phase, after `steps`. 0 switches it off."""
     width: PositiveInt | None = None
-    """Channels of the first layer. By default 16384 / size, up to `max_width`."""
+    """Channels of the first layer. By default 16384 / size, up to `max_width`. For compact
+    networks, their channels at a quarter of the size."""
     max_width: PositiveInt = 512
     """The most channels of any layer."""
     mapping_width: PositiveInt = 512
@@ -63,11 +65,17 @@ class SritSettings(MethodSettings):
     epsilon: float = 0.8
     """The offset ε of the boosting weight."""
 
-    @staticmethod
-    def implementation() -> type["Method"]:
+    def implementation(self) -> type["Method"]:
+        from i2i.methods.srit.compact import CompactSrit
         from i2i.methods.srit.method import Srit
 
-        return Srit
+        return CompactSrit if self.is_compact else Srit
+
+    def at_effort(self, effort: float) -> dict[str, Any]:
+        values = super().at_effort(effort)
+        if "steps" in values:
+            values["boost_steps"] = math.ceil(self.boost_steps * values["steps"] / self.steps)
+        return values
 
     def default_space(self) -> dict[str, Range]:
         # The softmax form's gradients are far smaller. docs/quality.md has the measurements.
@@ -77,7 +85,7 @@ class SritSettings(MethodSettings):
             "epsilon": Range(low=0, high=1.5),
         }
 
-    def check_size(self, size: int) -> None:
+    def check_paper_size(self, size: int) -> None:
         if size < 16 or size.bit_count() != 1:
             raise ValueError(f"SRIT needs a size that is a power of two from 16 up, not {size}")
 
@@ -89,6 +97,10 @@ class SritSettings(MethodSettings):
 
     def last_step(self, stage: int) -> int:
         return self.steps + stage * self.boost_steps
+
+    def ds_share(self, step: int) -> float:
+        """The share of `lambda_ds` that is left at this step."""
+        return max(1 - step / (self.ds_steps or self.steps), 0)
 
     def widths(self, size: int, halvings: int) -> list[int]:
         first = self.width or min(16384 // size, self.max_width)

@@ -1,4 +1,4 @@
-# Sizes, rates and sample counts that give visible results in minutes on two CPU cores.
+# `preset: demo` with `recipe: paper`: what gives visible results in minutes on two CPU cores.
 # A drawn scene has nearly one right translation, so both methods lean on reconstruction, variety
 # earns little, and nothing is cropped.
 size: 32

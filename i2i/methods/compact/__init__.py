@@ -1,0 +1,1 @@
+"""The compact networks of the `fast` recipe, and what both methods do to train them."""

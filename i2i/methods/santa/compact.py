@@ -1,0 +1,118 @@
+"""SANTA on the compact networks. x is the source and y the target.
+
+The image at θ is x + θ·change(x, θ). So θ = 0 gives x back exactly, and the paper's reconstruction
+and prior have nothing left to do.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from i2i.data.feed import Picks
+from i2i.data.sampling import Draw
+from i2i.data.tones import USUAL, Look
+from i2i.methods.base import Adam, Guide, Tensors, Updater, frozen, shared
+from i2i.methods.compact.critic import critic_terms, generator_term, joined
+from i2i.methods.compact.generator import CompactTranslator, Encoded
+from i2i.methods.compact.method import CompactMethod, length
+from i2i.methods.santa import path
+from i2i.methods.santa.method import pick_unpaired
+from i2i.methods.santa.settings import SantaSettings
+from i2i.nn.norm import unit_rms
+
+SMOOTHING = 0.1
+LENGTH_FACTOR = 10  # It makes the paper's λ_path of 0.1 a good weight for the length too.
+
+
+class CompactSantaTranslator(CompactTranslator):
+    """A style is θ, which is the generator's whole code."""
+
+    def __init__(
+        self, settings: SantaSettings, size: int, domains: int, look: Look = USUAL
+    ) -> None:
+        super().__init__(settings, size, look, code_size=1)
+        self.pairs = [(0, 1)]
+
+    def style(self, guide: Guide) -> Tensor:
+        return self.generator.fixed_noise.new_full((1,), guide.theta)
+
+    def change(
+        self, seen: Encoded, style: Tensor, noise: Tensor | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        change, hidden = self.generator(seen, style[:, None], noise)
+        return style[:, None, None, None] * change, hidden
+
+
+class CompactSanta(CompactMethod):
+    """Each step shortens the path's length in pixels. A regularised step adds Eq. 2 and 6."""
+
+    translator_class = CompactSantaTranslator
+    compiled = ("encode", "translate", "critic_terms", "gan_term", "regularisers")
+
+    def __init__(
+        self, settings: SantaSettings, size: int, domains: int, look: Look = USUAL
+    ) -> None:
+        translator = CompactSantaTranslator(settings, size, domains, look)
+        super().__init__(settings, translator, 1, Adam(settings.betas))
+        self.settings = settings
+
+    def take_step(self, loop: Updater, *, regularised: bool) -> None:
+        x = shared(lambda batch: self.encode(batch["source"]))
+        y = shared(lambda batch: self.encode(batch["target"]))
+        fake = shared(
+            lambda batch: self.translate(x(batch), torch.ones_like(batch["above"]), batch)
+        )
+
+        def generator_terms(batch: Tensors) -> Tensors:
+            seen, change, excess = fake(batch)
+            return {
+                "gan": self.gan_term(seen),
+                "frechet": self.frechet(seen, batch["target_domain"]),
+                "length": length(change),
+                "range": excess,
+            } | (self.regularisers(x(batch), y(batch), batch) if regularised else {})
+
+        loop.update("critic", ["critic"], lambda b: self.critic_terms(joined(y(b), fake(b).seen)))
+        self.remember(loop, lambda batch: (y(batch), fake(batch).seen))
+        with frozen(self.critic):
+            name = "generator_regularised" if regularised else "generator"
+            loop.update(name, ["generator"], generator_terms)
+
+    def critic_terms(self, real_then_fake: Encoded) -> Tensors:
+        def loss(logits: Tensor) -> Tensors:
+            real, fake = logits.chunk(2)
+            return {"real": _logistic(real, 1 - SMOOTHING), "fake": _logistic(fake, SMOOTHING)}
+
+        return critic_terms(self.critic(real_then_fake), loss)
+
+    def gan_term(self, fake: Encoded) -> Tensor:
+        return generator_term(self.critic(fake), lambda logits: _logistic(logits, 1))
+
+    def regularisers(self, x: Encoded, y: Encoded, batch: Tensors) -> Tensors:
+        """The target's reconstruction, and the path's energy in the image and two hidden maps."""
+        thetas = torch.cat([torch.ones_like(batch["above"]), batch["above"], batch["below"]])
+        noise = torch.cat([batch["noise"]] * 3)
+        change, hidden = self.translator.change(joined(y, x, x), thetas, noise)
+        count = len(batch["noise"])
+        ends = [change[count:], *(unit_rms(each[count:]) for each in hidden)]
+        return {"idt": change[:count].abs().mean(), "path": path.energy(ends, path.span(batch))}
+
+    def schedule(self, step: int) -> dict[str, float]:
+        settings = self.settings
+        return self.rates(step, settings.rate, settings.rate_share(step)) | {
+            "gan": settings.lambda_gan,
+            "length": settings.lambda_path * LENGTH_FACTOR,
+            "idt": settings.lambda_idt * settings.regularise_every,
+            "path": settings.lambda_path * settings.regularise_every,
+        }
+
+    def pick(self, draw: Draw) -> Picks:
+        return pick_unpaired(draw, self.translator.view, self.settings.batch_size)
+
+    def batch(self, draw: Draw, picks: Picks, pixels: Tensor) -> Tensors:
+        only_target = torch.zeros(len(draw.places), dtype=torch.long, device=draw.device)
+        return self.crops(draw, pixels) | path.draw_step(draw) | {"target_domain": only_target}
+
+
+def _logistic(logits: Tensor, target: float) -> Tensor:
+    return (F.softplus(logits) - target * logits).mean()

@@ -1,0 +1,103 @@
+"""SRIT's two sources of styles for the compact generator.
+
+A style begins with a picture's colour statistics, which are measured and not learned. So the style
+loss makes an output take on its reference's colours, and references steer from the first step. The
+other numbers of a style are learned, as in the paper.
+"""
+
+import itertools
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from i2i.data.tones import USUAL, Look
+from i2i.methods.base import StyledTranslator
+from i2i.methods.compact.generator import CompactTranslator, Encoded
+from i2i.methods.srit.networks import LATENT_SIZE, STYLE_SIZE, Mapping, of_domain
+from i2i.methods.srit.settings import SritSettings
+from i2i.nn.backbone import STAGE_CHANNELS
+from i2i.nn.norm import widen
+
+MEASURED = 6
+"""The mean and the spread of brightness, of red against green, and of yellow against blue."""
+LEARNED = STYLE_SIZE - MEASURED
+# Scaled so that each statistic varies by about 1 among photographs.
+OPPONENT_AXES = [[1.5, 1.5, 1.5], [10.0, -10.0, 0.0], [3.0, 3.0, -6.0]]
+USUAL_SPREADS = [2.0, 0.7, 1.0]
+ENCODER_WIDTH = 128
+
+
+def colour_statistics(images: Tensor) -> Tensor:
+    """The measured part of each image's style."""
+    red, green, blue = images.expand(-1, 3, -1, -1).unbind(dim=1)
+    axes = [a * red + b * green + c * blue for a, b, c in OPPONENT_AXES]
+    means = [axis.mean(dim=(1, 2)) for axis in axes]
+    variances = [axis.var(dim=(1, 2), correction=0) for axis in axes]
+    spreads = [(v + 1e-4).sqrt() - usual for v, usual in zip(variances, USUAL_SPREADS, strict=True)]
+    return torch.stack(means + spreads, dim=1)
+
+
+class StyleEncoder(nn.Module):
+    """Reads a style from an image's colours and the means of its backbone's features."""
+
+    def __init__(self, domains: int) -> None:
+        super().__init__()
+        self.shared = nn.Linear(sum(STAGE_CHANNELS[:3]), ENCODER_WIDTH)
+        self.heads = nn.Linear(ENCODER_WIDTH, domains * LEARNED)
+
+    def forward(self, seen: Encoded, domains: Tensor) -> Tensor:
+        pooled = torch.cat([widen(each).mean(dim=(2, 3)) for each in seen[1:4]], dim=1)
+        learned = self.heads(F.leaky_relu(self.shared(pooled), 0.2)).unflatten(1, (-1, LEARNED))
+        return torch.cat([colour_statistics(seen.images), of_domain(learned, domains)], dim=1)
+
+
+class Palette(nn.Module):
+    """A normal distribution of each domain's colour statistics, from which latent styles draw."""
+
+    def __init__(self, domains: int) -> None:
+        super().__init__()
+        self.heads = nn.Embedding(domains, MEASURED * (1 + MEASURED))
+        with torch.no_grad():
+            self.heads.weight.copy_(F.pad(torch.eye(MEASURED) / 2, [0, 0, 1, 0]).flatten())
+
+    def forward(self, latents: Tensor, domains: Tensor) -> Tensor:
+        mean, factor = self._distribution(domains)
+        return mean + (latents[:, :MEASURED, None] * factor).sum(dim=1)
+
+    def misfit(self, measured: Tensor, domains: Tensor) -> Tensor:
+        """A loss that is least when the distribution has real images' mean and covariance."""
+        mean, factor = self._distribution(domains)
+        centred = measured - mean
+        covariance = centred.detach()[:, :, None] * centred.detach()[:, None, :]
+        return centred.square().mean() + (factor.mT @ factor - covariance).square().mean()
+
+    def _distribution(self, domains: Tensor) -> tuple[Tensor, Tensor]:
+        rows = self.heads(domains).unflatten(1, (-1, MEASURED))
+        return rows[:, 0], rows[:, 1:]
+
+
+class CompactSritTranslator(CompactTranslator, StyledTranslator):
+    """A style is the generator's whole code."""
+
+    latent_size = LATENT_SIZE
+
+    def __init__(self, settings: SritSettings, size: int, domains: int, look: Look = USUAL) -> None:
+        super().__init__(settings, size, look, code_size=STYLE_SIZE)
+        self.pairs = list(itertools.permutations(range(domains), 2))
+        self.mapping = Mapping(settings.mapping_width, domains)
+        self.palette = Palette(domains)
+        self.style_encoder = StyleEncoder(domains)
+
+    def latent_styles(self, latents: Tensor, domains: Tensor) -> Tensor:
+        # Only real images teach the palette. The generator's losses would make it narrow.
+        measured = self.palette(latents, domains).detach()
+        return torch.cat([measured, self.mapping(latents, domains)[:, MEASURED:]], dim=1)
+
+    def reference_styles(self, references: Tensor, domains: Tensor) -> Tensor:
+        return self.style_encoder(self.encode(references), domains)
+
+    def change(
+        self, seen: Encoded, style: Tensor, noise: Tensor | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        return self.generator(seen, style, noise)

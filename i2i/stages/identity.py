@@ -1,0 +1,107 @@
+"""Which stored sweep a launch continues.
+
+A sweep's identity is its data, its pretrained weights and the settings that change results. A
+setting that did not exist when a sweep was stored counts as having had its own default, which
+must therefore keep the behaviour from before the setting.
+"""
+
+import hashlib
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from i2i.data.shards import Manifest
+from i2i.errors import UserError
+from i2i.methods import METHODS
+from i2i.report.text import say
+from i2i.settings import Settings
+from i2i.stages.demo import DATA_NAMES
+from i2i.stages.records import Identity, SweepFolder
+from i2i.storage import Location
+
+DIGEST_DIGITS = 8
+UNSET = "not set"
+
+
+def find_sweep(
+    root: Location, settings: Settings, data: Manifest, weights: dict[str, str]
+) -> SweepFolder:
+    """Finds the stored sweep with this identity, or creates it.
+
+    A sweep that was asked for by name is refused if its identity is another.
+    """
+    identity = {"data": data.fingerprint} | settings.identity()
+    identity |= {f"weights.{name}": sha256 for name, sha256 in weights.items()}
+    name = settings.name
+    if name is None:
+        earlier = _unnamed_sweeps(root, DATA_NAMES if settings.data is None else (data.name,))
+        for sweep, stored in earlier.items():
+            if not _differences(stored, identity):
+                return sweep
+        for sweep, stored in earlier.items():
+            same_data = stored["data"] == data.fingerprint or settings.data is None
+            if same_data and (remedy := _other_networks(sweep, stored, identity)):
+                say(f"This is a new sweep. An earlier one on this data is {sweep.location}")
+                say(remedy)
+        name = f"{data.name}-{_digest(identity)}"
+
+    sweep = SweepFolder(root / "sweeps" / name)
+    sweep.identity.create(Identity(settings=identity).model_dump_json(indent=2).encode())
+    stored = Identity.read(sweep.identity).settings
+    if differences := _differences(stored, identity):
+        heading = f"{sweep.location} was started with other data or settings:"
+        remedy = _other_networks(sweep, stored, identity) or "Use the old ones, or another --name."
+        raise UserError("\n".join([heading, *differences, remedy]))
+    return sweep
+
+
+def _unnamed_sweeps(
+    root: Location, data_names: tuple[str, ...]
+) -> dict[SweepFolder, dict[str, Any]]:
+    """The identities of the sweeps that were named after these data sets."""
+    pattern = f"({'|'.join(map(re.escape, data_names))})-[0-9a-f]{{{DIGEST_DIGITS}}}"
+    names = sorted(name for name in (root / "sweeps").children() if re.fullmatch(pattern, name))
+    sweeps = (SweepFolder(root / "sweeps" / name) for name in names)
+    return {s: Identity.read(s.identity).settings for s in sweeps if s.identity.exists()}
+
+
+def _changed_from_defaults(identity: Mapping[str, Any]) -> dict[str, Any]:
+    """The identity without the settings that have their own defaults, which may be new ones."""
+    defaults = Settings.default_values()
+    return {key: value for key, value in identity.items() if value != defaults.get(key, UNSET)}
+
+
+def _digest(identity: Mapping[str, Any]) -> str:
+    text = json.dumps(_changed_from_defaults(identity), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:DIGEST_DIGITS]
+
+
+def _differences(stored: Mapping[str, Any], identity: Mapping[str, Any]) -> list[str]:
+    """A line for each setting that differs."""
+    then, now = (Settings.default_values() | dict(each) for each in (stored, identity))
+    differing = [key for key in then | now if then.get(key, UNSET) != now.get(key, UNSET)]
+    # Another method or other networks change so much that the cause would be lost in the list.
+    causes = [key for key in differing if key == "method"] or [
+        key for key in differing if key.endswith(".networks")
+    ]
+    return [
+        f"  {key}: {then.get(key, UNSET)} then, {now.get(key, UNSET)} now"
+        for key in causes or differing
+    ]
+
+
+def _other_networks(
+    sweep: SweepFolder, stored: Mapping[str, Any], identity: Mapping[str, Any]
+) -> str | None:
+    """How to continue a sweep of the papers' networks, if this launch has compact ones."""
+    for method in METHODS:
+        key = f"{method}.networks"
+        had_papers = f"{method}.steps" in stored and stored.get(key, "paper") == "paper"
+        if had_papers and identity.get(key) == "compact":
+            # A sweep with the second critic came from defaults that no recipe gives.
+            flag = "" if stored[f"{method}.lambda_features"] else "add --recipe paper, or "
+            config = shlex.quote(str(sweep.config))
+            return f"It has the papers' networks. To continue it, {flag}use --config {config}"
+    return None

@@ -1,4 +1,4 @@
-"""Measures what the searched settings do on the demo's scenes, whose true translations are known.
+"""Measures what the searched settings do to the papers' networks, on the demo's flat scenes.
 
 It prints a JSON line for each run. docs/quality.md has the means. About an hour on one CPU core.
 """
@@ -37,7 +37,7 @@ RUNS: list[tuple[str, dict[str, Any]]] = [
 ]
 FORKED = {"npmi": "softmax", "lambda_npmi": 0.1}
 SAMPLES = {"evaluation.validation_images": 12, "evaluation.real_images": 96}
-SETTINGS = load_settings(None, SAMPLES, demo_without_data=True)
+SETTINGS = load_settings(None, SAMPLES | {"recipe": "paper"}, demo_without_data=True)
 
 
 def true_error(translator: Translator, domains: list[str]) -> float:
@@ -73,7 +73,7 @@ def trained(
 
 
 def measure(root: Location) -> Iterator[dict[str, Any]]:
-    source = draw_demo(root)
+    source = draw_demo(root, SETTINGS)
     with Cluster() as cluster:
         dataset = ingest(survey(str(source), SETTINGS.layout, root), cluster)
     for seed, (method, values) in itertools.product(SEEDS, RUNS):

@@ -108,6 +108,15 @@ def test_the_frechet_loss_has_the_distances_value_and_gradient():
     assert not statistics.real[0].any() and statistics(fake, domain - 1) == 0
 
 
+def test_the_frechet_loss_takes_nearly_constant_features_in_bfloat16():
+    features = (3 * random(1, 512, 1, 1) + random(2, 512, 3, 3) / 100).bfloat16()
+    statistics = frechet.MapStatistics(512, domains=1)
+    for running in (statistics.real, statistics.fake):
+        running += frechet._second_moments(features, torch.tensor([0, 0]), 1)
+    statistics.refresh(0)
+    assert statistics.distance.abs() < 1e-3 and statistics.slope.abs().max() < 0.01
+
+
 def test_muon_moves_wide_kernels_along_their_gradients_singular_vectors():
     sides = [(24, 20), (20, 24), (24, 20), (20, 3)]
     network = torch.nn.Sequential(*(torch.nn.Conv2d(*each, 1) for each in sides))

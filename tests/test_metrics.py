@@ -180,7 +180,7 @@ def test_shared_work_gives_the_scores_of_one_translation_at_a_time(pretrained, t
     for mode, pair in guides.items():
         outputs = [to_pixels(translator(from_pixels(sources), guide)) for guide in pair]
         features = torch.stack([sticks.features(pixels) for pixels in outputs], dim=1)
-        before, *after = map(sticks.dino.patches, (sources, *outputs))
+        before, *after = (sticks.dino.tokens(x).patches for x in (sources, *outputs))
         expected = {
             "kid": sticks.real("train", "B").kid(features)[0],
             "structure": np.mean([structure_distance(before, each).mean() for each in after]),

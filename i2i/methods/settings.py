@@ -69,7 +69,7 @@ class MethodSettings(Section):
     """The side of the random squares that compact networks train on, if `size` is larger."""
     muon_rate: PositiveFloat = 0.008
     """Muon's learning rate, for the compact networks' wide convolutions."""
-    lambda_frechet: NonNegativeFloat = 3
+    lambda_frechet: NonNegativeFloat = 5
     """Weight of the compact networks' Fréchet distance between running feature statistics."""
     lambda_features: NonNegativeFloat = 0
     """Weight of a second critic, on a frozen ResNet-18's features. The papers have none."""

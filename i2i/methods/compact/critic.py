@@ -14,7 +14,7 @@ from i2i.nn.norm import widen
 
 # How much the generator heeds each head, from the pixels to the deepest map. The deep heads judge
 # what a thing is. The shallow ones also judge backgrounds, which a translation should leave alone.
-HEAD_WEIGHTS = (0.125, 0.125, 0.25, 0.5, 0.5)
+HEAD_WEIGHTS = (0.25, 0.25, 0.5, 0.5, 0.5)
 
 
 class Critic(nn.Module):
@@ -28,14 +28,13 @@ class Critic(nn.Module):
             *(conv(narrow, wide, 4, stride=2, gain=ACTIVATION_GAIN) for narrow, wide in widths),
             conv(width, domains, 3),
         ]
-        on_maps = [
-            [
-                conv(channels, width, 4, stride=2) if stage < 2 else conv(channels, width, 1),
-                conv(width, width, 3, gain=ACTIVATION_GAIN),
-                conv(width, domains, 1),
-            ]
-            for stage, channels in enumerate(STAGE_CHANNELS)
-        ]
+        on_maps = []
+        for stage, channels in enumerate(STAGE_CHANNELS):
+            # The two large maps are halved. The two small ones can afford wider heads.
+            hidden = width if stage < 2 else 2 * width
+            first = conv(channels, hidden, 4, stride=2) if stage < 2 else conv(channels, hidden, 1)
+            second = conv(hidden, hidden, 3, gain=ACTIVATION_GAIN)
+            on_maps.append([first, second, conv(hidden, domains, 1)])
         self.heads = nn.ModuleList(map(_with_activations, [on_pixels, *on_maps]))
 
     def forward(self, seen: Encoded, domains: Tensor | None = None) -> list[Tensor]:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from i2i.methods.compact.generator import Encoded
 from i2i.nn.backbone import STAGE_CHANNELS
+from i2i.nn.norm import widen
 
 COLOUR_PATCH = 4
 COLOUR_SCALE = 3
@@ -41,8 +42,7 @@ class FrechetLoss(nn.Module):
     def moments(self, real: Encoded, fake: Encoded, domains: Tensor) -> Tensor:
         """This batch's share of all statistics, as one vector for the workers to average."""
         maps = itertools.chain(*zip(_maps(real), _maps(fake), strict=True))
-        parts = [_second_moments(x, domains, self.domains).flatten() for x in maps]
-        return torch.cat([part.to(real.images.dtype) for part in parts])
+        return torch.cat([_second_moments(x, domains, self.domains).flatten() for x in maps])
 
     def remember(self, moments: Tensor, rehearsal: Tensor) -> None:
         """Adds a batch's `moments`, unless they are not finite or the step is a rehearsal."""
@@ -117,10 +117,11 @@ def _samples(features: Tensor) -> Tensor:
 
 def _second_moments(features: Tensor, domains: Tensor, count: int) -> Tensor:
     """For each domain, the batch's mean of f·fᵀ, in which other domains' images count as zero."""
-    samples = F.pad(_samples(features), [0, 1], value=1)
+    # In bfloat16, the rounding would be larger than the smallest variances.
+    samples = F.pad(widen(_samples(features)), [0, 1], value=1)
     belongs = torch.arange(count, device=domains.device)[:, None] == domains
-    own = (samples * belongs[:, :, None, None]).flatten(1, 2)
-    return own.mT @ (own / own.shape[1])
+    shares = belongs.to(samples.dtype) / (samples.shape[0] * samples.shape[1])
+    return torch.tensordot(shares, samples.mT @ samples, dims=1)
 
 
 def _count(moments: Tensor) -> Tensor:

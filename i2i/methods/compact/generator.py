@@ -22,6 +22,7 @@ NOISE_STRIDE = 8
 REACH = 384
 """No pixel further away than this changes an output pixel. The fixed noise repeats after it."""
 TILE_SIDE = 3 * REACH  # A multiple of the noise's period, so every tile starts where it does.
+MARGIN = BACKBONE_STRIDE // 2
 JOIN_GAIN = 0.7  # For each of two maps that are added.
 
 
@@ -49,14 +50,14 @@ class Generator(nn.Module):
         seen4, seen8, seen16, seen32 = STAGE_CHANNELS
         self.from32 = conv(seen32, at16, 1, gain=JOIN_GAIN)
         self.from16 = conv(seen16, at16, 1, gain=JOIN_GAIN)
-        self.block16 = ModulatedBlock(at16, code_size)
+        self.blocks16 = nn.ModuleList(ModulatedBlock(at16, code_size) for _ in range(2))
         self.up8 = conv(at16, at8, 1, gain=JOIN_GAIN)
         self.from8 = conv(seen8 + NOISE_CHANNELS, at8, 1, gain=JOIN_GAIN)
         self.blocks8 = nn.ModuleList(ModulatedBlock(at8, code_size) for _ in range(2))
         self.up4 = conv(at8, at4, 1, gain=JOIN_GAIN)
         self.from4 = conv(seen4, at4, 1, gain=0.5)
         self.pixels4 = conv(3 * 4**2, at4, 1, gain=1)
-        self.blocks4 = nn.ModuleList(ModulatedBlock(at4, code_size) for _ in range(2))
+        self.block4 = ModulatedBlock(at4, code_size)
         self.up2 = conv(at4, 4 * at2, 1)
         self.pixels2 = conv(3, at2, 4, stride=2)
         self.conv2 = conv(at2, at2, 3, gain=ACTIVATION_GAIN)
@@ -72,17 +73,15 @@ class Generator(nn.Module):
         """The change, and two hidden maps. Without `noise`, the result is always the same."""
         colour = seen.images.expand(-1, 3, -1, -1)
         noise = self._repeated_noise(seen.stride8) if noise is None else noise
-        h16 = self.block16(
-            nearest_up(self.from32(seen.stride32)) + self.from16(seen.stride16), code
-        )
+        h16 = nearest_up(self.from32(seen.stride32)) + self.from16(seen.stride16)
+        for block in self.blocks16:
+            h16 = block(h16, code)
         h8 = self.from8(torch.cat([seen.stride8, noise.to(seen.stride8.dtype)], dim=1))
         h8 = h8 + nearest_up(self.up8(h16))
         for block in self.blocks8:
             h8 = block(h8, code)
         h4 = self.from4(seen.stride4) + self.pixels4(F.pixel_unshuffle(colour, 4))
-        h4 = h4 + nearest_up(self.up4(h8))
-        for block in self.blocks4:
-            h4 = block(h4, code)
+        h4 = self.block4(h4 + nearest_up(self.up4(h8)), code)
         h2 = F.leaky_relu(F.pixel_shuffle(self.up2(h4), 2) + self.pixels2(colour), SLOPE)
         h2 = self.modulation2(self.conv2(h2), code)
         gain, offset = widen(F.pixel_shuffle(self.to_change(h2), 2)).split([1, 3], dim=1)
@@ -108,8 +107,16 @@ class CompactTranslator(Translator):
         self.backbone = Backbone()
         self.generator = Generator(settings.compact_width, code_size)
 
-    def encode(self, images: Tensor) -> Encoded:
+    def features(self, images: Tensor) -> Encoded:
+        """The images as they are, with the backbone's maps of them."""
         return Encoded(images, *self.backbone(images))
+
+    def encode(self, images: Tensor) -> Encoded:
+        """The features of the images with a mirrored margin, which `decode` cuts off.
+
+        A generator can tell where its input ends, and tends to learn marks that it paints there.
+        """
+        return self.features(F.pad(images, [MARGIN] * 4, mode="reflect"))
 
     @abstractmethod
     def change(
@@ -119,7 +126,7 @@ class CompactTranslator(Translator):
 
     def decode(self, content: Content, style: Tensor) -> Tensor:
         seen = Encoded(*content)
-        return seen.images + self.change(seen, style)[0]
+        return (seen.images + self.change(seen, style)[0])[:, :, MARGIN:-MARGIN, MARGIN:-MARGIN]
 
     def sections(self, style: Tensor) -> list[Section]:
         return [Section(lambda x: self.decode(self.encode(x), style), REACH, TILE_SIDE)]

@@ -55,7 +55,7 @@ class CompactMethod(Method):
         translator.backbone.load_pretrained()
         self.critic = Critic(settings.compact_width, targets)
         self.statistics = self.frechet = FrechetLoss(targets)
-        self.encode = translator.encode
+        self.features = translator.features
 
     @abstractmethod
     def take_step(self, loop: Updater, *, regularised: bool) -> None:
@@ -79,7 +79,7 @@ class CompactMethod(Method):
         change, _ = self.translator.change(source, style, batch["noise"])
         raw = source.images + change
         outputs = raw.clamp(-1, 1)
-        seen = self.translator.encode(shifted(outputs, batch["fake_shift"]))
+        seen = self.translator.features(shifted(outputs, batch["fake_shift"]))
         return Translated(seen, change, (raw - outputs).abs().mean())
 
     def rates(self, step: int, rate: float, share: float) -> dict[str, float]:
@@ -123,8 +123,9 @@ def shifted(images: Tensor, lines: Tensor) -> Tensor:
     The critic sees every image moved by a few pixels. Otherwise the generator would fool the
     backbone with a fine pattern that is aligned with its strides, which shows as a checkerboard.
     """
-    pixels = images.permute(0, 2, 3, 1).take_along_dim(lines[:, 0, :, None, None], dim=1)
-    return pixels.take_along_dim(lines[:, 1, None, :, None], dim=2).permute(0, 3, 1, 2)
+    pixels = images.permute(0, 2, 3, 1)
+    pixels = pixels.gather(1, lines[:, 0, :, None, None].expand_as(pixels))
+    return pixels.gather(2, lines[:, 1, None, :, None].expand_as(pixels)).permute(0, 3, 1, 2)
 
 
 def length(change: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ from i2i.methods.santa.settings import SantaSettings
 from i2i.nn.norm import unit_rms
 
 SMOOTHING = 0.1
-LENGTH_FACTOR = 10  # It makes the paper's λ_path of 0.1 a good weight for the length too.
+LENGTH_FACTOR = 15  # It makes the paper's λ_path of 0.1 a good weight for the length too.
 
 
 class CompactSantaTranslator(CompactTranslator):
@@ -47,7 +47,7 @@ class CompactSanta(CompactMethod):
     """Each step shortens the path's length in pixels. A regularised step adds Eq. 2 and 6."""
 
     translator_class = CompactSantaTranslator
-    compiled = ("encode", "translate", "critic_terms", "gan_term", "regularisers")
+    compiled = ("features", "translate", "critic_terms", "gan_term", "regularisers")
 
     def __init__(
         self, settings: SantaSettings, size: int, domains: int, look: Look = USUAL
@@ -57,8 +57,8 @@ class CompactSanta(CompactMethod):
         self.settings = settings
 
     def take_step(self, loop: Updater, *, regularised: bool) -> None:
-        x = shared(lambda batch: self.encode(batch["source"]))
-        y = shared(lambda batch: self.encode(batch["target"]))
+        x = shared(lambda batch: self.features(batch["source"]))
+        y = shared(lambda batch: self.features(batch["target"]))
         fake = shared(
             lambda batch: self.translate(x(batch), torch.ones_like(batch["above"]), batch)
         )

@@ -21,9 +21,10 @@ from i2i.methods.srit.compact_networks import LEARNED, MEASURED, CompactSritTran
 from i2i.methods.srit.domains import with_domains
 from i2i.methods.srit.networks import LATENT_SIZE
 from i2i.methods.srit.settings import SritSettings
+from i2i.nn.norm import widen
 
 LAST_RATE_SHARE = 0.1  # The rates fall to it over the second half of training, and boost at it.
-PALETTE_RATE = 0.01
+PALETTE_RATE = 0.04
 
 
 class CompactSrit(CompactMethod):
@@ -31,7 +32,14 @@ class CompactSrit(CompactMethod):
 
     translator: CompactSritTranslator
     translator_class = CompactSritTranslator
-    compiled = ("encode", "styles", "translate", "critic_terms", "generator_terms", "regularisers")
+    compiled = (
+        "features",
+        "styles",
+        "translate",
+        "critic_terms",
+        "generator_terms",
+        "regularisers",
+    )
 
     def __init__(self, settings: SritSettings, size: int, domains: int, look: Look = USUAL) -> None:
         translator = CompactSritTranslator(settings, size, domains, look)
@@ -40,8 +48,8 @@ class CompactSrit(CompactMethod):
 
     def take_step(self, loop: Updater, *, regularised: bool) -> None:
         scalars = loop.scalars
-        x = shared(lambda batch: self.encode(batch["source"]))
-        r = shared(lambda batch: self.encode(batch["target"]))
+        x = shared(lambda batch: self.features(batch["source"]))
+        r = shared(lambda batch: self.features(batch["target"]))
         styles = shared(lambda batch: self.styles(r(batch), batch))
         fake = shared(lambda batch: self.translate(x(batch), styles(batch)["used"], batch))
         lazy = shared(lambda batch: self.regularisers(x(batch), styles(batch), fake(batch), batch))
@@ -112,9 +120,11 @@ class CompactSrit(CompactMethod):
         back = fake.seen.images + translator.change(fake.seen, own_style, noise)[0]
         cycle = (back - shifted(x.images, batch["fake_shift"])).abs().mean()
         with torch.no_grad():
-            other, _ = translator.change(x, styles["b"], noise)
-        gaps = [(styles["used"] - styles["b"]).abs().mean(), (fake.change - other).abs().mean()]
-        return cycle, torch.stack(gaps)
+            other = self.translate(x, styles["b"], batch).seen
+        # In pixels alone, the cheapest way for two pictures to differ is a tint.
+        picture_gap = (fake.seen.images - other.images).abs().mean()
+        picture_gap = picture_gap + widen(fake.seen.stride16 - other.stride16).abs().mean()
+        return cycle, torch.stack([(styles["used"] - styles["b"]).abs().mean(), picture_gap])
 
     def adapted(self, weights: Tensors, domains: Sequence[int]) -> Tensors:
         rows = {"style_encoder.heads.": LEARNED, "palette.heads.": 1}

@@ -95,7 +95,7 @@ class CompactSritTranslator(CompactTranslator, StyledTranslator):
         return torch.cat([measured, self.mapping(latents, domains)[:, MEASURED:]], dim=1)
 
     def reference_styles(self, references: Tensor, domains: Tensor) -> Tensor:
-        return self.style_encoder(self.encode(references), domains)
+        return self.style_encoder(self.features(references), domains)
 
     def change(
         self, seen: Encoded, style: Tensor, noise: Tensor | None = None

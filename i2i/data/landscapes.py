@@ -1,7 +1,7 @@
 """The demo's scenes with textures, at twice the size: clouds, rock, grass, leaves, bricks, tiles.
 
-A scene has the same textures in every domain, so its true translation is still known. Each domain
-also scatters specks of its own: stars, flowers or fallen leaves.
+A scene has the same textures in every domain, so its true translation is still known. The specks
+on the ground are flowers in summer, fallen leaves in autumn and glow-worms at night.
 """
 
 import zlib
@@ -22,12 +22,8 @@ NOISES = {
 # For each label: the height and width of its bricks or tiles.
 MASONRY = {"wall": (8, 16), "roof": (6, 8)}
 MORTAR = 0.7
-# For each domain: where its specks lie, their colour and their radius.
-SPECKS = {
-    "autumn": ("ground", "#e0701c", 2.5),
-    "night": ("sky", "#e8ecff", 1.2),
-    "summer": ("ground", "#fdf6d0", 1.5),
-}
+SPECK_COLOURS = {"autumn": "#e0701c", "night": "#5c8060", "summer": "#fdf6d0"}
+SPECK_RADIUS = 1.5
 SPECK_COUNT = 120
 
 
@@ -46,8 +42,8 @@ def paint(labels: np.ndarray, domain: str) -> Image.Image:
     pixels = demo.colours(labels, domain)[labels] * light[labels, y, x, None]
 
     picture = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
-    canvas, (label, colour, radius) = ImageDraw.Draw(picture), SPECKS[domain]
+    canvas = ImageDraw.Draw(picture)
     for row, column in random.randint(side, size=(SPECK_COUNT, 2)):
-        if labels[row, column] == demo.LABELS.index(label):
-            canvas.circle((column, row), radius, fill=colour)
+        if labels[row, column] == demo.LABELS.index("ground"):
+            canvas.circle((column, row), SPECK_RADIUS, fill=SPECK_COLOURS[domain])
     return picture.reduce(OVERSAMPLING)

@@ -24,7 +24,7 @@ srit:
   batch_size: 2
   evaluations: 2
   mapping_width: 64
-  rate: 6.0e-4
+  rate: 1.0e-3
   mapping_rate: 1.0e-5
   betas: [0, 0.99]
   weight_decay: 0
@@ -32,4 +32,5 @@ srit:
   regularise_every: 4
   lambda_frechet: 10
   lambda_cyc: 0.3
+  lambda_ds: 2
   lambda_ms: 0

@@ -18,7 +18,7 @@ HEAD_WEIGHTS = (0.25, 0.25, 0.5, 0.5, 0.5)
 
 
 class Critic(nn.Module):
-    """Gives a map of logits for each head. With several domains, each image has its domain's."""
+    """Gives a map of logits for each head. It has a channel for each domain."""
 
     def __init__(self, width: int, domains: int = 1) -> None:
         super().__init__()
@@ -37,12 +37,9 @@ class Critic(nn.Module):
             on_maps.append([first, second, conv(hidden, domains, 1)])
         self.heads = nn.ModuleList(map(_with_activations, [on_pixels, *on_maps]))
 
-    def forward(self, seen: Encoded, domains: Tensor | None = None) -> list[Tensor]:
+    def forward(self, seen: Encoded) -> list[Tensor]:
         inputs = [seen.images.expand(-1, 3, -1, -1), *seen[1:]]
-        logits = [widen(head(x)) for head, x in zip(self.heads, inputs, strict=True)]
-        if domains is None:
-            return logits
-        return [each.take_along_dim(domains[:, None, None, None], dim=1) for each in logits]
+        return [widen(head(x)) for head, x in zip(self.heads, inputs, strict=True)]
 
     def last_layers(self) -> list[str]:
         """The names of the layers that have an output for each domain."""

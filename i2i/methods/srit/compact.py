@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from i2i.data.feed import Picks
 from i2i.data.sampling import Draw
@@ -17,7 +18,7 @@ from i2i.methods.compact.critic import critic_terms, generator_term, joined
 from i2i.methods.compact.generator import Encoded
 from i2i.methods.compact.method import CompactMethod, Translated, shifted
 from i2i.methods.srit import losses
-from i2i.methods.srit.compact_networks import LEARNED, MEASURED, CompactSritTranslator
+from i2i.methods.srit.compact_networks import LEARNED, MEASURED, NAMING, CompactSritTranslator
 from i2i.methods.srit.domains import with_domains
 from i2i.methods.srit.networks import LATENT_SIZE
 from i2i.methods.srit.settings import SritSettings
@@ -81,7 +82,7 @@ class CompactSrit(CompactMethod):
         """Two latent styles, the reference's style, and the one that each sample is given."""
         t, latents = batch["target_domain"], torch.cat([batch["z_a"], batch["z_b"]])
         a, b = self.translator.latent_styles(latents, torch.cat([t, t])).chunk(2)
-        reference = self.translator.style_encoder(references, t).detach()
+        reference = self.translator.styles_of(references, t).detach()
         used = torch.where(batch["from_reference"][:, None], reference, a)
         return {"a": a, "b": b, "reference": reference, "used": used}
 
@@ -89,19 +90,24 @@ class CompactSrit(CompactMethod):
         d, t, form = batch["source_domain"], batch["target_domain"], self.settings.stgd
 
         def loss(logits: Tensor) -> Tensors:
-            real, ref, fake = logits.chunk(3)
+            on_x, on_r, on_fake = logits.chunk(3)
+            real, ref, fake = _in(on_x, d), _in(on_r, t), _in(on_fake, t)
+            # Outputs start as copies, so the critic must also learn what tells domains apart.
+            misplaced = {"misplaced": softplus(torch.cat([_in(on_x, t), _in(on_r, d)])).mean()}
             if form == "authors":
-                return losses.authors_stgd(real, ref, fake, coupling)
-            return losses.paper_stgd(ref, fake) if form == "paper" else losses.logistic(real, fake)
+                return losses.authors_stgd(real, ref, fake, coupling) | misplaced
+            if form == "paper":
+                return losses.paper_stgd(ref, fake) | misplaced
+            return losses.logistic(real, fake) | misplaced
 
-        return critic_terms(self.critic(x_r_and_fake, torch.cat([d, t, t])), loss)
+        return critic_terms(self.critic(x_r_and_fake), loss)
 
     def generator_terms(
         self, styles: Tensors, fake: Translated, batch: Tensors, boosting: Tensor, epsilon: Tensor
     ) -> Tensors:
         translator, t = self.translator, batch["target_domain"]
-        logits = self.critic(fake.seen, t)
-        error = (translator.style_encoder(fake.seen, t) - styles["used"]).abs()
+        logits = [_in(each, t) for each in self.critic(fake.seen)]
+        error = (translator.style_encoder(fake.seen, t) - styles["used"][:, :-NAMING]).abs()
         return {
             "adv": generator_term(logits, lambda each: losses.adversarial(each, boosting, epsilon)),
             "frechet": self.frechet(fake.seen, t),
@@ -116,7 +122,7 @@ class CompactSrit(CompactMethod):
     ) -> tuple[Tensor, Tensor]:
         """The cycle's error, and how far apart two styles are and their two pictures."""
         translator, noise = self.translator, batch["noise"]
-        own_style = translator.style_encoder(x, batch["source_domain"]).detach()
+        own_style = translator.styles_of(x, batch["source_domain"]).detach()
         back = fake.seen.images + translator.change(fake.seen, own_style, noise)[0]
         cycle = (back - shifted(x.images, batch["fake_shift"])).abs().mean()
         with torch.no_grad():
@@ -127,7 +133,7 @@ class CompactSrit(CompactMethod):
         return cycle, torch.stack([(styles["used"] - styles["b"]).abs().mean(), picture_gap])
 
     def adapted(self, weights: Tensors, domains: Sequence[int]) -> Tensors:
-        rows = {"style_encoder.heads.": LEARNED, "palette.heads.": 1}
+        rows = {"style_encoder.heads.": LEARNED, "palette.": 1}
         rows |= {f"critic.{layer}.": 1 for layer in self.critic.last_layers()}
         return with_domains(weights, domains, rows)
 
@@ -165,3 +171,8 @@ class CompactSrit(CompactMethod):
             "z_a": draw.numbers([stream.standard_normal(LATENT_SIZE) for stream in draw.streams]),
             "z_b": draw.numbers([stream.standard_normal(LATENT_SIZE) for stream in draw.streams]),
         }
+
+
+def _in(logits: Tensor, domains: Tensor) -> Tensor:
+    """Each image's map of logits in the domain given for it."""
+    return logits.take_along_dim(domains[:, None, None, None], dim=1)

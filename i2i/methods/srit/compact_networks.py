@@ -1,8 +1,9 @@
 """SRIT's two sources of styles for the compact generator.
 
 A style begins with a picture's colour statistics, which are measured and not learned. So the style
-loss makes an output take on its reference's colours, and references steer from the first step. The
-other numbers of a style are learned, as in the paper.
+loss makes an output take on its reference's colours, and references steer from the first step.
+Next come numbers that are learned, as in the paper. The last are a fixed random code of the domain,
+so that the generator knows its target before either source of styles has learned anything.
 """
 
 import itertools
@@ -21,7 +22,8 @@ from i2i.nn.norm import widen
 
 MEASURED = 6
 """The mean and the spread of brightness, of red against green, and of yellow against blue."""
-LEARNED = STYLE_SIZE - MEASURED
+LEARNED = 16
+NAMING = STYLE_SIZE - MEASURED - LEARNED
 # Scaled so that each statistic varies by about 1 among photographs.
 OPPONENT_AXES = [[1.5, 1.5, 1.5], [10.0, -10.0, 0.0], [3.0, 3.0, -6.0]]
 USUAL_SPREADS = [2.0, 0.7, 1.0]
@@ -39,7 +41,7 @@ def colour_statistics(images: Tensor) -> Tensor:
 
 
 class StyleEncoder(nn.Module):
-    """Reads a style from an image's colours and the means of its backbone's features."""
+    """Reads a style's measured and learned parts from an image and its features' means."""
 
     def __init__(self, domains: int) -> None:
         super().__init__()
@@ -58,12 +60,17 @@ class Palette(nn.Module):
     def __init__(self, domains: int) -> None:
         super().__init__()
         self.heads = nn.Embedding(domains, MEASURED * (1 + MEASURED))
+        self.codes = nn.Embedding(domains, NAMING)
         with torch.no_grad():
             self.heads.weight.copy_(F.pad(torch.eye(MEASURED) / 2, [0, 0, 1, 0]).flatten())
 
     def forward(self, latents: Tensor, domains: Tensor) -> Tensor:
         mean, factor = self._distribution(domains)
         return mean + (latents[:, :MEASURED, None] * factor).sum(dim=1)
+
+    def named(self, styles: Tensor, domains: Tensor) -> Tensor:
+        """Completes each style with its domain's code."""
+        return torch.cat([styles, self.codes(domains).detach()], dim=1)
 
     def misfit(self, measured: Tensor, domains: Tensor) -> Tensor:
         """A loss that is least when the distribution has real images' mean and covariance."""
@@ -85,17 +92,22 @@ class CompactSritTranslator(CompactTranslator, StyledTranslator):
     def __init__(self, settings: SritSettings, size: int, domains: int, look: Look = USUAL) -> None:
         super().__init__(settings, size, look, code_size=STYLE_SIZE)
         self.pairs = list(itertools.permutations(range(domains), 2))
-        self.mapping = Mapping(settings.mapping_width, domains)
+        self.mapping = Mapping(settings.mapping_width, domains, LEARNED)
         self.palette = Palette(domains)
         self.style_encoder = StyleEncoder(domains)
 
     def latent_styles(self, latents: Tensor, domains: Tensor) -> Tensor:
         # Only real images teach the palette. The generator's losses would make it narrow.
         measured = self.palette(latents, domains).detach()
-        return torch.cat([measured, self.mapping(latents, domains)[:, MEASURED:]], dim=1)
+        learned = self.mapping(latents, domains)
+        return self.palette.named(torch.cat([measured, learned], dim=1), domains)
 
     def reference_styles(self, references: Tensor, domains: Tensor) -> Tensor:
-        return self.style_encoder(self.features(references), domains)
+        return self.styles_of(self.features(references), domains)
+
+    def styles_of(self, seen: Encoded, domains: Tensor) -> Tensor:
+        """The styles of images whose features are known already."""
+        return self.palette.named(self.style_encoder(seen, domains), domains)
 
     def change(
         self, seen: Encoded, style: Tensor, noise: Tensor | None = None

@@ -151,10 +151,10 @@ class Trunk(nn.Module):
 
 
 class Mapping(nn.Module):
-    def __init__(self, width: int, domains: int) -> None:
+    def __init__(self, width: int, domains: int, outputs: int = STYLE_SIZE) -> None:
         super().__init__()
         self.shared = _perceptron([LATENT_SIZE] + [width] * 4).append(nn.ReLU())
-        self.heads = nn.ModuleList(_perceptron([width] * 4 + [STYLE_SIZE]) for _ in range(domains))
+        self.heads = nn.ModuleList(_perceptron([width] * 4 + [outputs]) for _ in range(domains))
         _initialise(self)
 
     def forward(self, latents: Tensor, domains: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from i2i.data import demo
+from i2i.data import demo, landscapes
 from tests.support import PROGRAMS, REPOSITORY, call, refusal, run
 
 pytestmark = pytest.mark.slow
@@ -35,12 +35,12 @@ def finished(pretrained, tmp_path_factory):
 )
 def test_models_halve_the_true_error(finished, tmp_path, capsys, method, source, target):
     folder, sweep, _ = finished
-    inputs = folder / "runs/demo/test" / source
+    inputs = folder / "runs/demo-textured/test" / source
     call(capsys, "translate", sweep / "best" / method, inputs, "--out", tmp_path, "--to", target)
     scenes = range(demo.COUNTS["test"])
-    truth = np.stack([demo.paint(demo.scene("test", source, n), target) for n in scenes]).astype(
-        int
-    )
+    truth = np.stack(
+        [landscapes.paint(demo.scene("test", source, n), target) for n in scenes]
+    ).astype(int)
 
     def error(images):
         return np.abs(
@@ -56,7 +56,13 @@ def test_bfloat16_is_within_a_grey_level_on_average(finished, tmp_path, capsys, 
     outputs = []
     for precision in ("bfloat16", "float32"):
         flags = ["--to", "autumn", "--precision", precision, "--out", tmp_path]
-        call(capsys, "translate", sweep / "best" / method, folder / "runs/demo/test/summer", *flags)
+        call(
+            capsys,
+            "translate",
+            sweep / "best" / method,
+            folder / "runs/demo-textured/test/summer",
+            *flags,
+        )
         outputs.append(np.stack([Image.open(file) for file in sorted(tmp_path.iterdir())]))
     assert 0 < np.abs(outputs[0].astype(int) - outputs[1]).mean() < 1
 
@@ -97,12 +103,12 @@ def test_what_is_published(finished):
         assert expected | {"samples.png", "results.parquet"} <= {f.name for f in best.iterdir()}
         card = json.loads((best / "model.json").read_text())
         assert (card["trial"], card["step"]) == (winner["trial"], winner["best_step"])
-    assert len(list(folder.glob("runs/datasets/demo/*/features/*"))) == 3
+    assert len(list(folder.glob("runs/datasets/demo-textured/*/features/*"))) == 2 * 3
 
 
 def test_evaluate_repeats_the_published_scores(finished, capsys):
     folder, sweep, _ = finished
-    places = ["--data", folder / "runs/demo", "--storage", folder / "runs"]
+    places = ["--data", folder / "runs/demo-textured", "--storage", folder / "runs"]
     result = call(capsys, "evaluate", sweep / "best/santa", *places)
     published = json.loads((sweep / "best/santa/model.json").read_text())["test"]
     assert result["protocol"] == published["protocol"]
@@ -131,7 +137,7 @@ def test_status(finished, capsys):
     for method, trial in result["best"].items():
         assert json.loads((sweep / "best" / method / "model.json").read_text())["trial"] == trial
     first = result["trials"][0]
-    assert (first["id"], first["state"], first["step"]) == ("santa-0", "complete", 2500)
+    assert (first["id"], first["state"], first["step"]) == ("santa-0", "complete", 600)
     assert "is no sweep" in refusal("status", folder)
     assert " trains on " in printed
 
@@ -163,6 +169,7 @@ def test_the_report_in_a_browser(finished, page):
     page.goto((sweep / "report.html").as_uri())
     assert [url for url in asked if not url.startswith("data:")] == [page.url]
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert page.evaluate("document.querySelectorAll('.winners img').length") == 2
     text = page.inner_text("body")
     for part in (
         "Finished.",
@@ -181,6 +188,16 @@ def test_the_report_in_a_browser(finished, page):
     assert sum("--trial" in command for command in commands) >= 2
     for program, *arguments in map(shlex.split, commands):
         run(PROGRAMS / program, *arguments, cwd=folder)
+
+
+@pytest.mark.parametrize("method", ["santa", "srit"])
+def test_both_models_beat_their_untranslated_inputs(finished, method):
+    _, sweep, printed = finished
+    card = json.loads((sweep / "best" / method / "model.json").read_text())
+    *translated, untranslated = card["test"]["modes"].values()
+    for scores, name in itertools.product(translated, ("dino_kid", "colour")):
+        assert scores[name] < untranslated[name]
+    assert card["size"] == 128 and "no more realistic" not in printed
 
 
 def test_the_demo_is_healthy_and_its_log_is_plain(finished):

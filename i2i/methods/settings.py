@@ -40,8 +40,6 @@ class Stage:
 class MethodSettings(Section):
     tie_break: ClassVar[Literal["structure", "diversity"]]
     critic_terms: ClassVar[tuple[str, ...]]
-    even_critic_loss: ClassVar[float]
-    """The sum of those terms for a critic that cannot tell real from generated."""
     architecture: ClassVar[tuple[str, ...]]
     """The settings that the weights' shapes depend on."""
     unsearchable: ClassVar[tuple[str, ...]] = ("search", "networks")
@@ -108,6 +106,11 @@ class MethodSettings(Section):
     def takes_any_size(self) -> bool:
         """Whether the same weights can be trained at every size."""
         return self.is_compact
+
+    @property
+    @abstractmethod
+    def even_critic_loss(self) -> float:
+        """The sum of `critic_terms` for a critic that cannot tell real from generated."""
 
     @abstractmethod
     def implementation(self) -> type["Method"]:

@@ -5,6 +5,11 @@ import shlex
 from i2i.inference.card import ModelCard
 from i2i.metrics.scores import Measurement
 from i2i.report.text import markdown_literal, score_grid, searched_values, warnings
+from i2i.weights import RESNET
+
+BACKBONE_CREDIT = (
+    f"The weights include the ResNet-18 `{RESNET.origin}`, under the Apache License 2.0."
+)
 
 
 def target_flag(card: ModelCard) -> str:
@@ -29,6 +34,7 @@ def model_readme(card: ModelCard, test: Measurement) -> str:
         "",
         *(f"    {line}" for line in command.splitlines()),
         "",
+        *([BACKBONE_CREDIT, ""] if card.settings.get("networks") == "compact" else []),
         "![Test images and their translations](samples.png)",
         "",
         "## Scores on the test images",

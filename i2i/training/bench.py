@@ -46,7 +46,8 @@ def time_step(settings: MethodSettings, size: int, execution: Execution, seconds
         return [Images(IMAGES, noise(IMAGES, view.size).__getitem__)] * DOMAINS
 
     on_gpu = execution.device.type == "cuda"
-    steps = 10 if on_gpu else 1  # The host runs ahead of a GPU, as it does in a trial.
+    # The host runs ahead of a GPU, as it does in a trial. Each round has its share of lazy steps.
+    steps = (10 if on_gpu else 1) * settings.regularise_every
     trainer = Trainer(settings, size, DOMAINS, images, execution)
     batches = trainer.batches()
     trainer.prepare(next(batches))

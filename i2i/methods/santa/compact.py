@@ -17,10 +17,9 @@ from i2i.methods.compact.generator import CompactTranslator, Encoded
 from i2i.methods.compact.method import CompactMethod, length
 from i2i.methods.santa import path
 from i2i.methods.santa.method import pick_unpaired
-from i2i.methods.santa.settings import SantaSettings
+from i2i.methods.santa.settings import SMOOTHED_ENTROPY, SMOOTHING, SantaSettings
 from i2i.nn.norm import unit_rms
 
-SMOOTHING = 0.1
 LENGTH_FACTOR = 15  # It makes the paper's λ_path of 0.1 a good weight for the length too.
 
 
@@ -81,7 +80,10 @@ class CompactSanta(CompactMethod):
     def critic_terms(self, real_then_fake: Encoded) -> Tensors:
         def loss(logits: Tensor) -> Tensors:
             real, fake = logits.chunk(2)
-            return {"real": _logistic(real, 1 - SMOOTHING), "fake": _logistic(fake, SMOOTHING)}
+            return {
+                "real": _logistic(real, 1 - SMOOTHING) - SMOOTHED_ENTROPY,
+                "fake": _logistic(fake, SMOOTHING) - SMOOTHED_ENTROPY,
+            }
 
         return critic_terms(self.critic(real_then_fake), loss)
 

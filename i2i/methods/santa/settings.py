@@ -1,3 +1,4 @@
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
@@ -11,11 +12,15 @@ from i2i.weights import VGG, Weights
 if TYPE_CHECKING:
     from i2i.methods.base import Method
 
+SMOOTHING = 0.1
+"""The compact critic's targets are this far from 0 and 1."""
+SMOOTHED_ENTROPY = -sum(p * math.log(p) for p in (SMOOTHING, 1 - SMOOTHING))
+"""The least logistic loss that such targets allow. It is subtracted, so that the least is 0."""
+
 
 class SantaSettings(MethodSettings):
     tie_break = "structure"
     critic_terms = ("critic/real", "critic/fake")
-    even_critic_loss = 0.25
     architecture = ("networks", "width")
     paper_only = (*MethodSettings.paper_only, "crop_zoom", "lambda_rec", "lambda_kl", "distance")
     # Trials must share a direction to be compared, and epochs become steps before they start.
@@ -61,6 +66,10 @@ class SantaSettings(MethodSettings):
         from i2i.methods.santa.method import Santa
 
         return CompactSanta if self.is_compact else Santa
+
+    @property
+    def even_critic_loss(self) -> float:
+        return 2 * (math.log(2) - SMOOTHED_ENTROPY) if self.is_compact else 0.25
 
     @property
     def takes_any_size(self) -> bool:

@@ -15,7 +15,6 @@ BOOST_SETTINGS = ("epsilon", "boost_steps")
 class SritSettings(MethodSettings):
     tie_break = "diversity"
     critic_terms = ("critic_latent/real", "critic_latent/fake")
-    even_critic_loss = 2 * math.log(2)
     architecture = ("networks", "width", "max_width", "mapping_width")
     paper_only = (*MethodSettings.paper_only, "max_width", "crop_probability", "lambda_r1")
 
@@ -70,6 +69,10 @@ class SritSettings(MethodSettings):
         from i2i.methods.srit.method import Srit
 
         return CompactSrit if self.is_compact else Srit
+
+    @property
+    def even_critic_loss(self) -> float:
+        return 2 * math.log(2)
 
     def at_effort(self, effort: float) -> dict[str, Any]:
         values = super().at_effort(effort)

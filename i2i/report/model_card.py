@@ -7,9 +7,7 @@ from i2i.metrics.scores import Measurement
 from i2i.report.text import markdown_literal, score_grid, searched_values, warnings
 from i2i.weights import RESNET
 
-BACKBONE_CREDIT = (
-    f"The weights include the ResNet-18 `{RESNET.origin}`, under the Apache License 2.0."
-)
+BACKBONE_CREDIT = f"The weights include `{RESNET.origin}`, under the Apache License 2.0."
 
 
 def target_flag(card: ModelCard) -> str:

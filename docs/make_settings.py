@@ -16,6 +16,9 @@ Later sources win: defaults, the recipe, the preset, the YAML file of `--config`
 setting is a dotted flag, with `-` or `_`. Lists, mappings and `null` are written as in YAML. An
 unknown setting is an error that names the nearest.
 
+The tables show each setting's own default, which is the `paper` recipe's. The default recipe,
+`fast`, replaces those that [`fast.yaml`](../i2i/presets/fast.yaml) lists.
+
 ```yaml
 data: s3://bucket/horse2zebra
 size: 128

@@ -69,7 +69,7 @@ def submit(cluster, *arguments, flags=()):
     ("flags", "variables", "message"),
     [
         (["--compute.device=cuda"], {}, "1 GPU and 1 CPU core(s), but there can be only 0"),
-        (["--method=srit", "--workers=4"], {}, "there can be only 2"),
+        (["--method=srit", "--workers=4", "--srit.batch-size=4"], {}, "there can be only 2"),
         (["--storage=runs"], {}, "is a folder on this machine"),
         (["--storage=s3://missing/i2i"], {}, "Check that the bucket exists"),
         ([], {"AWS_SECRET_ACCESS_KEY": "wrong-secret"}, "the credentials are right"),

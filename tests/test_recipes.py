@@ -29,7 +29,7 @@ PLAIN_FLAGS = {"data": "photos", "size": 32}
 NAME = "photos-0123abcd"
 
 
-def find(tmp_path, recipe, config=None, **flags):
+def find(tmp_path, recipe, config=None, /, **flags):
     """The sweep that a launch gets, in a root that holds the old sweep of this recipe."""
     shutil.copytree(STORED / recipe, tmp_path / "sweeps" / NAME, dirs_exist_ok=True)
     stored = json.loads((STORED / recipe / "identity.json").read_text())["settings"]

@@ -185,7 +185,9 @@ def _work(rank, folder):
         if rank == 1:
             batch["source"][:] = torch.nan
         trainer.train(batch)
-        assert set(trainer.ledger.drain().values()) == {1}
+        skipped = trainer.ledger.drain()
+        assert skipped.pop("generator_regularised/skipped", 0) == 0  # It was not this step's turn.
+        assert set(skipped.values()) == {1}
         trainer.optimisers["critic"].flat[0] += rank
         with pytest.raises(RuntimeError, match="weights differ"):
             trainer.check_workers_agree()

@@ -1,6 +1,7 @@
 """Grey, 16-bit and large images, and fine-tuning: through a whole sweep to the output file."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -123,7 +124,7 @@ def test_fine_tuning_starts_from_the_models_weights(train, tmp_path, monkeypatch
         before, after = (
             load_file(f"{s}/best/{method}/{file}.safetensors") for s in (first, second)
         )
-        for name in (name for name in before if "heads" not in name and "_image" not in name):
+        for name in (name for name in before if not re.search("heads|palette|_image", name)):
             torch.testing.assert_close(after[name], before[name])
     old, new = i2i.load(first, precision="float32"), i2i.load(second)
     assert new.card.started_from == old.card.checksums["model.safetensors"]

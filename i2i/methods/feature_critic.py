@@ -1,4 +1,4 @@
-"""The `fast` recipe's second critic, for any method: small heads on a frozen ResNet-18.
+"""The second critic of `lambda_features`: small heads on a frozen ResNet-18.
 
 It knows textures and parts from the first step, which a critic on pixels has yet to learn.
 """
@@ -52,11 +52,11 @@ class FeatureCritic:
         both = [torch.cat([r, f.detach()]) for r, f in zip(real, fake, strict=True)]
         logits = self._logits(both, None if domains is None else torch.cat([domains, domains]))
         halves = (each.chunk(2) for each in logits)
-        losses = [_logistic(r, 1 - SMOOTHING) + _logistic(f, SMOOTHING) for r, f in halves]
+        losses = [logistic(r, 1 - SMOOTHING) + logistic(f, SMOOTHING) for r, f in halves]
         return torch.stack(losses).mean()
 
     def generator_term(self, fake: Maps, domains: Tensor | None = None) -> Tensor:
-        return torch.stack([_logistic(each, 1) for each in self._logits(fake, domains)]).mean()
+        return torch.stack([logistic(each, 1) for each in self._logits(fake, domains)]).mean()
 
     def _logits(self, maps: Maps, domains: Tensor | None) -> Maps:
         logits = [widen(head(x)) for head, x in zip(self.heads, maps, strict=True)]
@@ -65,7 +65,8 @@ class FeatureCritic:
         return [each.take_along_dim(domains[:, None, None, None], dim=1) for each in logits]
 
 
-def _logistic(logits: Tensor, target: float) -> Tensor:
+def logistic(logits: Tensor, target: float) -> Tensor:
+    """The mean logistic loss of the logits against one target probability."""
     return (F.softplus(logits) - target * logits).mean()
 
 

@@ -5,7 +5,6 @@ and prior have nothing left to do.
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from i2i.data.feed import Picks
@@ -15,6 +14,7 @@ from i2i.methods.base import Adam, Guide, Tensors, Updater, frozen, shared
 from i2i.methods.compact.critic import critic_terms, generator_term, joined
 from i2i.methods.compact.generator import CompactTranslator, Encoded
 from i2i.methods.compact.method import CompactMethod, length
+from i2i.methods.feature_critic import logistic
 from i2i.methods.santa import path
 from i2i.methods.santa.method import pick_unpaired
 from i2i.methods.santa.settings import SMOOTHED_ENTROPY, SMOOTHING, SantaSettings
@@ -81,14 +81,14 @@ class CompactSanta(CompactMethod):
         def loss(logits: Tensor) -> Tensors:
             real, fake = logits.chunk(2)
             return {
-                "real": _logistic(real, 1 - SMOOTHING) - SMOOTHED_ENTROPY,
-                "fake": _logistic(fake, SMOOTHING) - SMOOTHED_ENTROPY,
+                "real": logistic(real, 1 - SMOOTHING) - SMOOTHED_ENTROPY,
+                "fake": logistic(fake, SMOOTHING) - SMOOTHED_ENTROPY,
             }
 
         return critic_terms(self.critic(real_then_fake), loss)
 
     def gan_term(self, fake: Encoded) -> Tensor:
-        return generator_term(self.critic(fake), lambda logits: _logistic(logits, 1))
+        return generator_term(self.critic(fake), lambda logits: logistic(logits, 1))
 
     def regularisers(self, x: Encoded, y: Encoded, batch: Tensors) -> Tensors:
         """The target's reconstruction, and the path's energy in the image and two hidden maps."""
@@ -114,7 +114,3 @@ class CompactSanta(CompactMethod):
     def batch(self, draw: Draw, picks: Picks, pixels: Tensor) -> Tensors:
         only_target = torch.zeros(len(draw.places), dtype=torch.long, device=draw.device)
         return self.crops(draw, pixels) | path.draw_step(draw) | {"target_domain": only_target}
-
-
-def _logistic(logits: Tensor, target: float) -> Tensor:
-    return (F.softplus(logits) - target * logits).mean()

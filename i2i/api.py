@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -11,18 +12,21 @@ from PIL import Image
 from torch import Tensor
 
 from i2i.config import ComputeSettings
-from i2i.data.images import UnreadableImage, as_image, over_white, picture_of
+from i2i.data.image_limits import UnreadableImage
+from i2i.data.images import as_image, over_white, picture_of
+from i2i.data.opacity import as_shares, opacity_of_image, with_opacity
+from i2i.data.views import needs_window, own_window
 from i2i.errors import UserError
 from i2i.inference.card import ModelCard
 from i2i.inference.model import Model, Style
-from i2i.stages.pull import find_model
+from i2i.results.pull import find_model
 from i2i.storage import Location
 from i2i.training.device import Execution
 
 Pictures = TypeVar("Pictures", Image.Image, np.ndarray, Tensor, list[Any])
 FORMS = (
     "Give a Pillow image, an array ([batch,] height, width[, channels]), a tensor ([batch,] "
-    "channels, height, width) or a list of them, as uint8, uint16 or floats from 0 to 1."
+    "channels, height, width) or a list of them, as uint8, uint16, int16 or floats from 0 to 1."
 )
 ROUNDING = 1e-3
 
@@ -79,7 +83,10 @@ class Translator:
         if isinstance(images, list):
             return [self(each, chosen, source=source, scale=scale) for each in images]
         batch, as_given = _as_batch(images)
-        window = model.source_window(source, chosen) if source or batch.dtype == np.uint16 else None
+        window = (
+            model.source_window(source, chosen) if source or needs_window(batch.dtype) else None
+        )
+        window = window or own_window(batch)
         try:
             inputs = np.stack([model.prepare(each, window, scale == "native") for each in batch])
         except UnreadableImage as error:
@@ -93,7 +100,7 @@ def _as_batch(images: object) -> tuple[np.ndarray, Callable[[np.ndarray], Any]]:
     """Pictures with a row for each, and what brings such a batch back to the form given."""
     if isinstance(images, Image.Image):
         try:
-            return picture_of(images)[None], _to_pillow
+            return picture_of(images)[None], partial(_to_pillow, opacity_of_image(images))
         except UnreadableImage as error:
             raise UserError(f"Cannot use this image: {error}.") from None
     if isinstance(images, Tensor) and images.ndim in (3, 4):
@@ -110,15 +117,17 @@ def _as_batch(images: object) -> tuple[np.ndarray, Callable[[np.ndarray], Any]]:
         raise UserError(FORMS)
     batch = images if images.ndim == 4 else np.atleast_3d(images)[None]
     floating = images.dtype.kind == "f"
-    if batch.shape[3] not in ((1, 3) if floating else (1, 2, 3, 4)):
+    if batch.shape[3] not in ((1, 2, 3, 4) if images.dtype.kind == "u" else (1, 3)):
         raise UserError(f"This has {batch.shape[3]} channels. {FORMS}")
     if floating and not -ROUNDING <= images.min() <= images.max() <= 1 + ROUNDING:
         raise UserError(f"These floats go from {images.min():g} to {images.max():g}. {FORMS}")
-    if not floating and images.dtype not in (np.uint8, np.uint16):
+    if not floating and images.dtype not in (np.uint8, np.uint16, np.int16):
         raise UserError(f"This is {images.dtype}. {FORMS}")
 
     def as_given(outputs: np.ndarray) -> np.ndarray:
         outputs = (outputs / 255).astype(images.dtype) if floating else outputs
+        if batch.shape[3] % 2 == 0:
+            outputs = with_opacity(outputs, as_shares(batch[..., -1:]))
         if images.ndim == 4:
             return outputs
         return outputs[0, :, :, 0] if images.ndim == 2 and outputs.shape[3] == 1 else outputs[0]
@@ -128,7 +137,7 @@ def _as_batch(images: object) -> tuple[np.ndarray, Callable[[np.ndarray], Any]]:
     return batch if batch.shape[3] % 2 else np.stack([*map(over_white, batch)]), as_given
 
 
-def _to_pillow(outputs: np.ndarray) -> Image.Image:
-    if outputs.dtype == np.uint16 and outputs.shape[3] == 3:
+def _to_pillow(opacity: np.ndarray | None, outputs: np.ndarray) -> Image.Image:
+    if outputs.dtype != np.uint8 and outputs.shape[3] == 3:
         raise UserError("The result is 16-bit colour, which Pillow cannot hold. Give an array.")
-    return as_image(outputs[0])
+    return as_image(with_opacity(outputs[0], opacity if outputs.dtype == np.uint8 else None))

@@ -2,6 +2,7 @@
 
 import re
 from itertools import pairwise
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -22,6 +23,11 @@ Colour = Annotated[str, Field(pattern="^[0-9a-fA-F]{6}$")]
 ProtocolName = Literal["stargan", "fidelity", "dino"]
 Fit = Literal["square", "short_side", "native"]
 MOST_SEEDS = 100
+# In Azure's URIs, what comes before the @ is a container's name.
+CREDENTIALS = re.compile(r"(?<!abfs)(?<!abfss)://[^/]*@|://[^/]*:[^@]*@|://.*[?&#;][\w.-]+=")
+HARMLESS_TRACKER_ARGUMENTS = {"experiment_name", "tracking_uri", "registry_uri", "save_artifact"}
+HARMLESS_TRACKER_ARGUMENTS |= {"log_params_on_trial_end", "project", "group", "entity", "job_type"}
+HARMLESS_TRACKER_ARGUMENTS |= {"mode", "excludes", "log_config", "api_key_file", "dir"}
 
 
 class Section(BaseModel):
@@ -103,6 +109,8 @@ class LayoutSettings(Section):
     """In place of a table: a regular expression whose group finds the label in a file's name."""
     ranges: dict[Name, tuple[float, float]] = Field(default_factory=dict)
     """For each domain, its least and greatest label. Images in no range are passed over."""
+    channels: tuple[PositiveInt] | tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
+    """The one or three channels to use of TIFF files that have several, counted from 1."""
 
     @field_validator("label_pattern")
     @classmethod
@@ -171,6 +179,16 @@ class EvaluationSettings(Section):
     weights: dict[Literal[ProtocolName, "alex", "vgg"], str] = Field(default_factory=dict)
     """Files or URIs in place of downloads, for `stargan`, `fidelity`, `dino`, `alex` and `vgg`."""
 
+    def without_local_paths(self) -> Self:
+        """These settings for a model card, which names files on this machine by their last part."""
+
+        def shortened(place: str) -> str:
+            return PurePath(place).name if PurePath(place).is_absolute() else place
+
+        weights = {name: shortened(file) for name, file in self.weights.items()}
+        segmenter = self.segmenter and shortened(self.segmenter)
+        return self.model_copy(update={"weights": weights, "segmenter": segmenter})
+
     @property
     def needs_dino_kid(self) -> bool:
         """Whether a second KID is measured, beside the protocol's."""
@@ -207,9 +225,21 @@ class TrackerSettings(Section):
     @model_validator(mode="after")
     def _holds_no_secret(self) -> Self:
         for key, value in [*(self.mlflow or {}).items(), *(self.wandb or {}).items()]:
-            if key in ("api_key", "tracking_token") or re.search(r"://[^/]*:[^/]*@", str(value)):
+            if key in ("api_key", "tracking_token") or holds_credentials(str(value)):
                 raise ValueError(
                     f"{key} holds a secret, and settings are stored with the sweep. Use the "
                     "environment: WANDB_API_KEY, MLFLOW_TRACKING_TOKEN or MLFLOW_TRACKING_URI"
                 )
         return self
+
+    def harmless(self) -> dict[str, dict[str, Any] | None]:
+        """The arguments that are known to hold no secret. Others are used, but never stored."""
+        return {
+            name: own and {key: own[key] for key in own if key in HARMLESS_TRACKER_ARGUMENTS}
+            for name, own in self.model_dump(mode="json").items()
+        }
+
+
+def holds_credentials(text: str) -> bool:
+    """Whether the text has a URI with a user, a password or a query, any of which may be secret."""
+    return bool(CREDENTIALS.search(text))

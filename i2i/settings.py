@@ -7,7 +7,6 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import Field, PositiveInt, ValidationError, field_validator, model_validator
 
 from i2i.config import (
@@ -21,10 +20,12 @@ from i2i.config import (
     Range,
     TrackerSettings,
 )
+from i2i.data.tones import Window
 from i2i.errors import UserError
 from i2i.methods import METHODS, MethodSections
 from i2i.methods.settings import MethodSettings, Stage
 from i2i.recipes import NETWORKS, Recipe, general_defaults, merged, method_defaults
+from i2i.settings_text import nested_flag, parse_yaml
 from i2i.storage import Location
 from i2i.weights import Weights
 
@@ -32,7 +33,6 @@ DEMO_DIRECTION = {"santa": {"source": "summer", "target": "autumn"}}
 LEAST_LPIPS_SIZE = 32
 STORED_KEYS = {"preset", "recipe", "windows", "most_rejected", "start_from", "layout", "trackers"}
 """A file with all of these is taken for a sweep's own config.yaml."""
-Level = Annotated[int, Field(ge=0, lt=2**16)]
 
 
 class Settings(MethodSections):
@@ -54,8 +54,8 @@ class Settings(MethodSections):
     """The side, in pixels, at which images are trained on and scored."""
     fit: Fit = "square"
     """Images are squeezed to a square, or scaled by their short side or not at all, and cropped."""
-    windows: dict[str, tuple[Level, Level]] = Field(default_factory=dict)
-    """For a 16-bit domain, its black and white. By default the range of its training images."""
+    windows: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    """Black and white for a domain of over 8 bits. By default its training images' range."""
     most_rejected: Fraction = 0.2
     """A larger share of unusable files, in all or in one domain, stops the run before training."""
     start_from: str | None = None
@@ -77,13 +77,15 @@ class Settings(MethodSections):
     @classmethod
     def _names_a_folder(cls, name: str | None) -> str | None:
         name = name and unicodedata.normalize("NFC", name)
-        if name is not None and not re.fullmatch(r"\w[\w.+-]{0,99}", name):
+        # Many scripts write vowels as combining marks, which Python does not count as letters.
+        letters = "".join("a" if unicodedata.category(c)[0] == "M" else c for c in name or "")
+        if name is not None and not re.fullmatch(r"\w[\w.+-]{0,99}", letters):
             raise ValueError("use up to 100 letters, digits and . _ + -, with no spaces")
         return name
 
     @field_validator("windows")
     @classmethod
-    def _windows_rise(cls, windows: dict[str, tuple[int, int]]) -> dict[str, tuple[int, int]]:
+    def _windows_rise(cls, windows: dict[str, Window]) -> dict[str, Window]:
         if any(low >= high for low, high in windows.values()):
             raise ValueError("each window is [black, white], with white the greater")
         return windows
@@ -102,7 +104,8 @@ class Settings(MethodSections):
                 if variant.batch_size % self.workers:
                     raise ValueError(
                         f"{self.workers} workers cannot share a batch of {variant.batch_size}: "
-                        f"set --{name}.batch-size to a multiple of {self.workers}, or fewer workers"
+                        f"set --{name}.batch-size to a multiple of {self.workers}, search it with "
+                        "`choices` that are, or use fewer workers"
                     )
         return self
 
@@ -147,8 +150,9 @@ class Settings(MethodSections):
         return self.model_copy(update=fixed)
 
     def document(self) -> dict[str, Any]:
-        """Every setting in force. Read back as YAML, it describes the same run."""
+        """Every setting in force that can be stored. Read back, it describes the same run."""
         document = self.model_dump(mode="json", exclude=set(METHODS))
+        document["trackers"] = self.trackers.harmless()
         for name, method in self.methods().items():
             space = {k: v.model_dump(exclude_defaults=True) for k, v in method.space().items()}
             document[name] = method.model_dump(mode="json") | {"search": space}
@@ -187,7 +191,7 @@ def load_settings(
         given = _with_later_settings(given)
     for name, value in dotted(flags or {}):
         if value is not None:
-            given = merged(given, _nest(name.replace("-", "_"), _flag_value(name, value)))
+            given = merged(given, nested_flag(name, value, Settings))
     if inherit:
         given = merged(inherit(given), given)
     if demo_without_data and given.get("data") is None:
@@ -257,7 +261,10 @@ def _extremes(name: str, method: MethodSettings) -> Iterator[MethodSettings]:
     """The method at each end of each range, so that a bad range fails before any trial."""
     _check_changeable(f"{name}.search", method, method.search)
     for field, values in method.space().items():
-        for value in values.choices or (values.low, values.high):
+        tried: list[Any] = list(values.choices or (values.low, values.high))
+        if values.low is not None and isinstance(getattr(method, field), int):
+            tried.append(values.low + 1)  # Ends can be multiples of a number where this is not.
+        for value in tried:
             try:
                 variant = method.with_values({field: value})
             except ValidationError as error:
@@ -270,46 +277,11 @@ def _extremes(name: str, method: MethodSettings) -> Iterator[MethodSettings]:
             yield variant
 
 
-class _UniqueKeyLoader(yaml.SafeLoader):
-    """PyYAML would let a second `santa:` silently replace the first."""
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
-                raise yaml.YAMLError(
-                    f"{key.value} is given again on line {key.start_mark.line + 1}"
-                )
-        return node
-
-
 def _read_yaml(location: Location) -> dict[str, Any]:
-    try:
-        document = yaml.load(location.read(), _UniqueKeyLoader)
-    except yaml.YAMLError as error:
-        raise UserError(f"{location} is not valid YAML: {error}") from error
+    document = parse_yaml(location.read(), str(location), Settings)
     if not isinstance(document, dict):
         raise UserError(f"{location} must hold `setting: value` lines.")
     return document
-
-
-def _flag_value(name: str, value: Any) -> Any:
-    """Lists, mappings and null are YAML. All else stays text, for the setting's type to parse."""
-    is_path = name in ("data", "storage", "start_from", "start-from")
-    if is_path or not (
-        isinstance(value, str) and (value == "null" or value.startswith(("[", "{")))
-    ):
-        return value
-    try:
-        return yaml.safe_load(value)
-    except yaml.YAMLError as error:
-        raise UserError(f"--{name} is not valid YAML: {error}") from error
-
-
-def _nest(name: str, value: Any) -> dict[str, Any]:
-    first, _, rest = name.partition(".")
-    return {first: _nest(rest, value) if rest else value}
 
 
 def _explain(error: ValidationError) -> str:

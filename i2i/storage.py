@@ -2,12 +2,11 @@
 
 import errno
 import os
-import re
 import shutil
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,21 +16,26 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 from pydantic import BaseModel, ValidationError
 
+from i2i.config import holds_credentials
 from i2i.errors import UserError
 
 # What object stores call the mark that changes with a file's content.
 VERSION_KEYS = ("ETag", "etag", "md5Hash", "LastModified", "mtime", "created")
 # Small reads go side by side. The client's own retries would make a wrong address slow to fail.
 S3_OPTIONS = {"config_kwargs": {"max_pool_connections": 64, "retries": {"max_attempts": 0}}}
-CREDENTIALS = re.compile(r"://[^/]*:[^@]*@|[?&](X-\w+-)?(Signature|sig|token)=", re.IGNORECASE)
 HICCUP_SECONDS = 5
 OUTAGE_SECONDS = 900
 LONGEST_PAUSE = 8
 PARTIAL = ".partial"
+ABANDONED_SECONDS = 15  # Less than a lease takes to expire.
 
 
 class StorageError(UserError):
     pass
+
+
+class Damaged(UserError):
+    """A stored file is cut short, changed, or not of the kind that its name says."""
 
 
 class File(NamedTuple):
@@ -54,10 +58,10 @@ class Location:
         uri = str(uri).removeprefix("file://")
         if "://" not in uri:
             return cls(LocalFileSystem(), os.path.abspath(Path(uri).expanduser()))  # noqa: PTH100
-        if CREDENTIALS.search(uri):
+        if holds_credentials(uri):
             raise StorageError(
-                "A URI must not hold a password or a signature, since URIs are logged and stored. "
-                "Give credentials in the environment, or by the machine's role."
+                "A URI must not hold a password, a user or a query, since URIs are logged and "
+                "stored. Give credentials in the environment, or by the machine's role."
             )
         options = S3_OPTIONS if uri.startswith("s3://") else {}
         try:
@@ -245,8 +249,24 @@ class Location:
 def cache_folder() -> Path:
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = Path(os.environ.get("I2I_CACHE") or user_cache / "i2i")
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write to the cache {folder}: {error.strerror}. Set I2I_CACHE to a folder "
+            "that you can write to."
+        ) from error
     return folder
+
+
+def remove_partial_files(folders: Iterable[Location]) -> None:
+    """Deletes the half-written files that a killed process left directly in these folders."""
+    for folder in filter(lambda folder: folder.is_local, folders):
+        for file in Path(folder.path).glob(f".{'[0-9a-f]' * 32}{PARTIAL}"):
+            with suppress(OSError):
+                if time.time() - file.stat().st_mtime > ABANDONED_SECONDS:
+                    file.unlink()
 
 
 def _is_an_answer(error: Exception) -> bool:
@@ -275,6 +295,8 @@ def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[File]
     if real in ancestors or not Path(folder).is_dir():
         return
     for entry in list(os.scandir(folder)):
+        if entry.name == "lost+found":  # At the top of a disk, and only root may read it.
+            continue
         if entry.is_dir():
             yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
         elif entry.is_file():
@@ -303,9 +325,9 @@ class Stored(BaseModel):
             first = error.errors()[0]
             if first["type"] != "json_invalid":
                 cause = " ".join([*map(str, first["loc"]), first["msg"]])
-                raise UserError(f"{location} was not written by i2i: {cause}") from error
+                raise Damaged(f"{location} was not written by i2i: {cause}") from error
             fault = "cut short" if "EOF" in first["msg"] else "damaged"
-            raise UserError(f"{location} is {fault}: {first['msg']}") from error
+            raise Damaged(f"{location} is {fault}: {first['msg']}") from error
 
     def write(self, location: Location) -> None:
         location.write(self.model_dump_json(indent=2).encode() + b"\n")

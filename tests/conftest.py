@@ -11,18 +11,15 @@ from playwright.sync_api import sync_playwright
 from torch_fidelity import FeatureExtractorInceptionV3
 from torchvision.models import alexnet
 
+from i2i.cli import main
 from i2i.config import EvaluationSettings
 from i2i.metrics.networks import fetch_weights
-from i2i.stages.capacity import Capacity
-from i2i.stages.cluster import Cluster
-from i2i.stages.search import Search
-from i2i.stages.trial import Trial
-from i2i.stages.watchdog import Watchdog
 from i2i.weights import RESNET
 from infra.local_s3 import s3_environment, start_s3
 from infra.processes import Server
 from tests.flaky_store import FlakyStore
-from tests.support import start_frechet_early, storage_environment
+from tests.reference import SANTA, authors_weights, srit_checkpoint
+from tests.support import start_frechet_early, storage_environment, without_ray
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -117,19 +114,20 @@ def web(tmp_path, monkeypatch):
 def in_this_process(monkeypatch):
     """Whole sweeps without Ray, which adds half a minute to each trial. Other tests have it."""
 
-    def tune(search, study, plan, wanted, allowance):
-        for number, values in study.to_run(wanted):
-            job = plan.job(study.trial_id(number), values, allowance)
-            Trial(job, lambda _: False, lambda *_: False, Watchdog(600)).run()
-            study.record(number, job.record())
+    without_ray(monkeypatch)
 
-    def on_workers(cluster, function, compute, calls):
-        return enumerate(function(compute, *arguments) for arguments in calls)
 
-    monkeypatch.setattr(Search, "_tune", tune)
-    monkeypatch.setattr(Cluster, "capacity", lambda _: Capacity([{"CPU": 1}], 0))
-    monkeypatch.setattr("i2i.stages.capacity.Allocation.applied_to", lambda _, compute: compute)
-    monkeypatch.setattr(Cluster, "on_workers", on_workers)
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """A folder with tiny checkpoints of the authors' programs, and the models made of them."""
+    folder = tmp_path_factory.mktemp("models")
+    santa = authors_weights(SANTA["small"]["layout"], "G")
+    torch.save({f"module.{key}": value for key, value in santa.items()}, folder / "santa.pth")
+    # StarGAN v2's own files are from torch 1.4.
+    torch.save(srit_checkpoint(), folder / "srit.ckpt", _use_new_zipfile_serialization=False)
+    main(["import", f"{folder}/santa.pth", "--out", f"{folder}/santa", "--size", "64"])
+    main(["import", f"{folder}/srit.ckpt", "--out", f"{folder}/srit", "--domains", "cat,dog,fox"])
+    return folder
 
 
 @pytest.fixture

@@ -21,6 +21,11 @@ from i2i.data.cache import Images
 from i2i.data.layout import find_layout
 from i2i.data.packing import pack
 from i2i.methods import METHODS
+from i2i.stages.capacity import Capacity
+from i2i.stages.cluster import Cluster
+from i2i.stages.search import Search
+from i2i.stages.trial import Trial
+from i2i.stages.watchdog import Watchdog
 from i2i.storage import Location
 from i2i.training.device import Execution
 from i2i.training.trainer import Trainer
@@ -179,3 +184,26 @@ def as_flags(settings, prefix="--"):
             yield from as_flags(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}={value}"
+
+
+def without_ray(monkeypatch):
+    """Makes sweeps run their trials and tests in this process."""
+
+    def tune(search, study, plan, wanted, allowance):
+        for number, values in study.to_run(wanted):
+            job = plan.job(study.trial_id(number), values, allowance)
+            Trial(job, lambda _: False, lambda *_: False, Watchdog(600)).run()
+            study.record(number, job.record())
+
+    def on_workers(cluster, function, compute, calls):
+        return enumerate(function(compute, *arguments) for arguments in calls)
+
+    monkeypatch.setattr(Search, "_tune", tune)
+    monkeypatch.setattr(Cluster, "capacity", lambda _: Capacity([{"CPU": 1}], 0))
+    monkeypatch.setattr("i2i.stages.capacity.Allocation.applied_to", lambda _, compute: compute)
+    monkeypatch.setattr(Cluster, "on_workers", on_workers)
+
+
+def contents(folder):
+    """The bytes of every file below a folder, by its path from there."""
+    return {f.relative_to(folder): f.read_bytes() for f in folder.rglob("*") if f.is_file()}

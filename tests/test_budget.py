@@ -7,10 +7,10 @@ import pytest
 
 from i2i.config import ComputeSettings
 from i2i.errors import UserError
+from i2i.results.records import TrialRecord
 from i2i.settings import Settings
 from i2i.stages.budget import Allowance, Budget, Purse
 from i2i.stages.capacity import Allocation, Capacity
-from i2i.stages.records import TrialRecord
 
 
 def test_stages_share_by_their_work_and_pass_on_what_they_leave():

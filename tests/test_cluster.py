@@ -17,7 +17,7 @@ from safetensors.torch import load
 from i2i.data.shards import Dataset
 from i2i.data.splits import Splits
 from i2i.methods import METHODS
-from i2i.stages.records import SweepFolder
+from i2i.results.records import SweepFolder
 from i2i.stages.tables import read_rows
 from i2i.storage import Location
 from i2i.training.trainer import Trainer

@@ -11,9 +11,11 @@ from PIL import Image
 from i2i.config import EvaluationSettings
 from i2i.data.layout import find_layout
 from i2i.data.splits import Splits
+from i2i.data.summaries import check_enough
 from i2i.data.tones import Tones
 from i2i.data.views import View
 from i2i.errors import UserError
+from i2i.report.data import show_splits
 from i2i.storage import Location
 from tests.support import CARVING, call, draw_folders, refusal, shard_in_process
 
@@ -52,7 +54,7 @@ def test_layouts(tmp_path, paths, groups):
         ("1.jpg", "in no folders"),
         ("trainA/1.jpg testB/1.jpg", "It has images in testB, trainA"),
         ("train/a/1.jpg train/b/1.jpg test/c/1.jpg", "test images of 'c'"),
-        ("cat/train/1.jpg cat/test/1.jpg dog/train/1.jpg", "'test' among the training images"),
+        ("cat/2020/1.jpg cat/2020/test/1.jpg dog/1.jpg", "'test' among the training images"),
         ("train/a/1.jpg train/b/1.jpg testA/1.jpg", "mixes two layouts"),
     ],
 )
@@ -122,7 +124,7 @@ def test_ingest_reports_copies_and_scores_leave_them_out(tmp_path, capsys):
     ("counts", "broken", "message"),
     [
         ({"A": 9, "B": 9}, 3, "3 of the training files of 'A'"),
-        ({"A": 6, "B": 301}, 0, "nearly empty"),
+        ({"A": 5, "B": 30}, 0, "too few distinct images"),
     ],
 )
 def test_too_little_to_train_on_stops_a_sweep(pretrained, tmp_path, counts, broken, message):
@@ -187,3 +189,12 @@ def test_results_stored_inside_the_data_are_not_a_domain(tmp_path):
     layout_of(tmp_path, "cat/1.jpg dog/1.jpg runs/sweeps/x/best/santa/samples.png")
     layout = find_layout(Location.of(tmp_path), without=Location.of(tmp_path / "runs"))
     assert list(layout.training_counts()) == ["cat", "dog"]
+
+
+def test_a_small_target_domain_trains_with_a_warning(tmp_path, capsys):
+    dataset = shard_in_process(draw_folders(tmp_path / "data", {"A": 20, "B": 17}))
+    manifest = dataset.manifest
+    manifest.counts["train"]["A"] = 900
+    check_enough(manifest, ["A", "B"], 0.2)
+    show_splits("santa", Splits(dataset, ["B"], CARVING))
+    assert "13 images of B" in (said := capsys.readouterr().err) and "Warning" in said

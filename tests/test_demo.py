@@ -77,7 +77,7 @@ def test_it_shows_progress_and_the_next_commands_work(finished):
     for line in printed.split("Next:\n")[1].splitlines():
         program, *arguments = shlex.split(line.strip().removeprefix("uv run "))
         run(PROGRAMS / program, *arguments, cwd=folder)
-    assert len(list((folder / "translated").glob("*.png"))) == demo.COUNTS["test"]
+    assert len(list((folder / "translated").glob("*/*.png"))) == demo.COUNTS["test"]
 
 
 def test_what_is_published(finished):
@@ -169,7 +169,7 @@ def test_the_report_in_a_browser(finished, page):
     page.goto((sweep / "report.html").as_uri())
     assert [url for url in asked if not url.startswith("data:")] == [page.url]
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    assert page.evaluate("document.querySelectorAll('.winners img').length") == 2
+    assert page.evaluate("document.querySelectorAll('.winners .sheet').length") == 2
     text = page.inner_text("body")
     for part in (
         "Finished.",
@@ -184,10 +184,15 @@ def test_the_report_in_a_browser(finished, page):
     for width in (1280, 375):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.evaluate(
+        "[...document.querySelectorAll('td')].every(c => c.getBoundingClientRect().right <= 375)"
+    )
+    assert "theta 0.5" in text and "autumn, seed 1" in text
     commands = page.locator("code").all_inner_texts()
     assert sum("--trial" in command for command in commands) >= 2
     for program, *arguments in map(shlex.split, commands):
-        run(PROGRAMS / program, *arguments, cwd=folder)
+        run(PROGRAMS / program, *(sweep if a == "SWEEP" else a for a in arguments), cwd=folder)
+    assert str(folder) not in page.content()
 
 
 @pytest.mark.parametrize("method", ["santa", "srit"])

@@ -23,7 +23,7 @@ from i2i.data.ahead import ahead
 from i2i.data.shards import Dataset
 from i2i.data.splits import Splits
 from i2i.methods import METHODS
-from i2i.stages.records import SweepFolder
+from i2i.results.records import SweepFolder
 from i2i.storage import Location
 from i2i.training.device import Execution
 from i2i.training.trainer import Trainer

@@ -13,7 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from i2i.data.images import UnreadableImage, decode, describe, encode_png
+from i2i.data.image_limits import UnreadableImage
+from i2i.data.images import decode, describe, encode_png
 from i2i.data.tones import Look
 from i2i.data.views import View
 

@@ -13,32 +13,14 @@ import torch
 from PIL import Image
 
 import i2i
-from i2i.cli import main
 from i2i.data.images import decode, encode_png
 from i2i.inference.model import Model
 from i2i.methods.base import Guide
 from i2i.storage import Location
 from i2i.training.device import Execution
-from tests.reference import SANTA, SRIT, authors_weights, images, normal
+from tests.reference import SANTA, SRIT, authors_weights, images, normal, srit_checkpoint
 from tests.support import CPU, call, draw_folders, refusal, run
 from tests.test_reference import santa_trainer, srit_trainer
-
-
-def srit_checkpoint():
-    networks = ("generator", "mapping_network", "style_encoder")
-    return {name: authors_weights(SRIT["small"]["layout"], name) for name in networks}
-
-
-@pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("models")
-    santa = authors_weights(SANTA["small"]["layout"], "G")
-    torch.save({f"module.{key}": value for key, value in santa.items()}, folder / "santa.pth")
-    # StarGAN v2's own files are from torch 1.4.
-    torch.save(srit_checkpoint(), folder / "srit.ckpt", _use_new_zipfile_serialization=False)
-    main(["import", f"{folder}/santa.pth", "--out", f"{folder}/santa", "--size", "64"])
-    main(["import", f"{folder}/srit.ckpt", "--out", f"{folder}/srit", "--domains", "cat,dog,fox"])
-    return folder
 
 
 def pixels(path):
@@ -258,6 +240,10 @@ def test_an_output_has_its_inputs_depth(models, tmp_path, capsys):
 @pytest.mark.parametrize("method", ["santa", "srit"])
 def test_onnx_gives_the_same_pixels_at_any_size(models, tmp_path, capsys, method):
     files = call(capsys, "export", models / method, "--out", tmp_path / "m.onnx")["files"]
+    if method == "santa":  # Its own export is replaced with no flag.
+        assert (
+            call(capsys, "export", models / method, "--out", tmp_path / "m.onnx")["files"] == files
+        )
     generator, *style_networks = map(onnxruntime.InferenceSession, files)
     assert json.loads(generator.get_modelmeta().custom_metadata_map["i2i"])["size"] == 64
     assert sys.prefix.encode() not in (tmp_path / "m.onnx").read_bytes()

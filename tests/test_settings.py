@@ -3,6 +3,8 @@ import yaml
 
 from i2i.errors import UserError
 from i2i.settings import Settings, load_settings
+from i2i.stages.space import planned_work
+from i2i.storage import Location
 from tests.support import call, draw_folders, refusal
 
 
@@ -112,3 +114,55 @@ def test_santa_asks_for_a_direction_between_named_domains(tmp_path):
     data = draw_folders(tmp_path, {"cat": 1, "dog": 1})
     assert "--santa.source cat --santa.target dog" in refusal("sweep", "--data", data)
     assert Settings(santa={"epochs": 400}).for_data({"A": 1067, "B": 1334}).santa.steps == 533_600
+
+
+def test_text_stays_as_it_was_written(tmp_path):
+    (file := tmp_path / "a.yaml").write_text(
+        "name: 1.10\nsanta: {source: no, target: 007}\nwindows: {1.50: [-5, 0.5]}\n"
+        "evaluation: {palette: [000000, 123e45]}"
+    )
+    settings = load_settings(str(file), {"windows.ct-scan": "[0, 9]"})
+    assert (settings.name, settings.santa.source, settings.santa.target) == ("1.10", "no", "007")
+    assert settings.windows == {"1.50": (-5, 0.5), "ct-scan": (0, 9)}
+    assert settings.evaluation.palette == ("000000", "123e45")
+    assert load_settings(None, {"name": "हिन्दी"}).name == "हिन्दी"
+
+
+def test_aliases_work_but_cannot_exhaust_memory(tmp_path):
+    (file := tmp_path / "a.yaml").write_text("santa: &both {seed: 3}\nsrit: {<<: *both, steps: 9}")
+    assert load_settings(str(file)).srit.seed == 3
+    levels = [f"l{n + 1}: &l{n + 1} [{', '.join([f'*l{n}'] * 10)}]" for n in range(12)]
+    for text, message in (("\n".join(["l0: &l0 1", *levels]), "100,000"), ("a: &a [*a]", "itself")):
+        file.write_text(text)
+        with pytest.raises(UserError, match=message):
+            load_settings(str(file))
+
+
+def test_a_huge_grid_is_not_spelt_out():
+    names = ["rate", *(f"lambda_{n}" for n in ("adv", "sty", "ds", "cyc", "ms", "npmi", "frechet"))]
+    search = {f"srit.search.{name}.choices": str(list(range(1, 11))) for name in names}
+    settings = load_settings(None, search | {"method": "srit"})
+    assert next(planned_work(settings)).trials == settings.trials
+
+
+def test_every_searched_batch_must_suit_the_workers():
+    flags = {"method": "srit", "workers": 2}
+    with pytest.raises(UserError, match=r"cannot share a batch of 3.*`choices`"):
+        load_settings(None, flags | {"srit.search": "{batch_size: {low: 2, high: 16}}"})
+    assert load_settings(None, flags | {"srit.search": "{batch_size: {choices: [2, 16]}}"})
+
+
+@pytest.mark.parametrize(
+    "uri",
+    ["https://me:se/cret@host", "https://secret@host/a", "https://host/a?access_token=secret"],
+)
+def test_a_uri_with_a_secret_is_refused_and_not_repeated(uri):
+    for use in (Location.of, lambda u: load_settings(None, {"trackers.mlflow.tracking_uri": u})):
+        with pytest.raises(UserError) as error:
+            use(uri)
+        assert "cret@" not in str(error.value) and "=secret" not in str(error.value)
+
+
+def test_epochs_take_the_place_of_a_recipes_steps():
+    settings = load_settings(None, {"recipe": "fast", "santa.epochs": 400})
+    assert settings.for_data({"A": 10, "B": 5}).santa.steps == 400 * 10 // 2

@@ -6,8 +6,8 @@ import pytest
 import s3fs
 
 from i2i.errors import UserError
-from i2i.stages import lease as leases
-from i2i.stages.lease import lease
+from i2i.results import lease as leases
+from i2i.results.lease import lease
 from i2i.stages.plan import storage_root
 from i2i.storage import S3_OPTIONS, Location, Stored
 from tests.support import wait_for

@@ -4,7 +4,7 @@ import pytest
 from i2i.methods.santa.settings import SantaSettings
 from i2i.methods.srit.settings import SritSettings
 from i2i.metrics.scores import Measurement, Protocol, Scores
-from i2i.stages.records import TrialRecord
+from i2i.results.records import TrialRecord
 from i2i.stages.space import Space
 from i2i.stages.study import Halving, Study, rung_steps
 from i2i.storage import Location

@@ -11,10 +11,10 @@ from safetensors.torch import load
 from i2i.config import ComputeSettings, EvaluationSettings
 from i2i.errors import UserError
 from i2i.methods import METHODS
+from i2i.results.records import SweepFolder, TrialRecord
 from i2i.stages.budget import Allowance
 from i2i.stages.checkpoints import Checkpoints
 from i2i.stages.jobs import Task, TrialJob
-from i2i.stages.records import SweepFolder, TrialRecord
 from i2i.stages.trial import Trial
 from i2i.stages.watchdog import Watchdog
 from i2i.storage import Location, StorageError

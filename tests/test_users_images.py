@@ -91,7 +91,7 @@ def test_scans_keep_their_depth_and_range(train, tmp_path, capsys, method, fit):
 def test_crops_are_at_the_images_own_scale_and_from_all_over(
     tmp_path, monkeypatch, method, room_on_disk
 ):
-    monkeypatch.setattr("i2i.data.cache.DISK_SHARE", room_on_disk)
+    monkeypatch.setattr("i2i.data.pixel_file.DISK_SHARE", room_on_disk)
     monkeypatch.setenv("I2I_CACHE", str(tmp_path / "cache"))
     for domain in "AB":
         (tmp_path / "data" / domain).mkdir(parents=True)

@@ -21,8 +21,8 @@ from i2i.metrics.health import symptoms
 from i2i.metrics.scores import Scores
 from i2i.metrics.yardsticks import Yardsticks
 from i2i.report.charts import Point, pareto_front
-from i2i.stages.overview import Overview
-from i2i.stages.records import Launch, PlannedStage, Pulse, SweepFolder, TrialRecord
+from i2i.results.overview import Overview
+from i2i.results.records import Launch, PlannedStage, Pulse, SweepFolder, TrialRecord
 from i2i.stages.trial import Trial
 from i2i.storage import Location
 from i2i.training.device import Execution
@@ -98,7 +98,7 @@ def test_status_tells_the_stage_and_the_time_left(tmp_path, capsys):
     ]
     launch = Launch(started=now - 5000, data="", plan=plan, versions={})
     launch.write(sweep.launch)
-    (sweep.location / "lease/1").write(b"held")
+    (sweep.location / "lease/1").write(f"held {now}".encode())
     record = TrialRecord(id="srit-0", method="srit", stage="train", values={}, last_step=100)
     record.step, record.seconds, record.gpu_seconds, record.warnings = 60, 120, 1800, ["is odd"]
     Pulse(at=now, record=record).write(sweep.trial("srit-0").pulse_file)
@@ -110,6 +110,8 @@ def test_status_tells_the_stage_and_the_time_left(tmp_path, capsys):
     overview = Overview.read(sweep)
     assert overview.headline().endswith("20% done, about 8 min 0 s left.")
     assert "heard from for 1 h 0 min" in replace(overview, heard={"srit-0": now - 3600}).headline()
+    between_trials = replace(overview, records=[record.model_copy(update={"state": "complete"})])
+    assert replace(between_trials, heard={}).headline().startswith("Running")
     (sweep.location / "lease/1").write(b"released")
     assert Overview.read(sweep).headline().startswith("Stopped in stage 1")
 
@@ -147,6 +149,7 @@ def test_the_dashboards_follow_a_sweep_on_s3(
     data = draw_folders(tmp_path / "data", {"A": 8, "B": 8})
     command = ["sweep", "--data", data, "--storage", f"{bucket}/watched", "--method=santa", *SMALL]
     sweep = Location.of(call(capsys, *command, "--trials=2")["uri"])
+    trained_at = time.time()
     ports = ["--optuna-port=0", "--tensorboard-port=0", "--json"]
     with running([PROGRAMS / "i2i", "dashboard", sweep, *ports], stdout=subprocess.PIPE) as server:
         optuna, board = json.loads(server.stdout.readline()).values()
@@ -163,6 +166,14 @@ def test_the_dashboards_follow_a_sweep_on_s3(
             return [trial["state"] for trial in fetch(f"{optuna}api/studies/0")["trials"]]
 
         wait_for(lambda: states() == ["Complete", "Complete", "Pruned"], 60)
+        study = fetch(f"{optuna}api/studies/0")
+        assert study["metric_names"] == ["DINO KID"]
+        best = call(capsys, "status", sweep)["best"]["santa"]
+        assert [f"santa-{trial['number']}" for trial in study["best_trials"]] == [best]
+        call(capsys, "pull", sweep, "--out", tmp_path / "pulled")
+        page.goto((tmp_path / "pulled/santa/report.html").as_uri())
+        text = page.inner_text("body")
+        assert "Finished." in text and f"SANTA: {best}" in text and "FID ↓" in text
         first = fetch(f"{optuna}api/studies/0")["trials"][0]
         assert [point["step"] for point in first["intermediate_values"]] == [2, 4]
         assert (
@@ -188,6 +199,7 @@ def test_the_dashboards_follow_a_sweep_on_s3(
         } <= set(tags)
         samples = fetch(f"{board}data/plugin/images/images?run={run}&tag=samples")
         assert [sample["step"] for sample in samples] == [2, 4]
+        assert all(sample["wall_time"] < trained_at for sample in samples)
         page.goto(board)
         expect(page.get_by_text("santa-0 lambda_path=0.1").first).to_be_visible(timeout=60_000)
 

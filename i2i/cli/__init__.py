@@ -1,5 +1,6 @@
 """The `i2i` command. Each command imports what it needs as it runs, which keeps --help quick."""
 
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -11,6 +12,8 @@ INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # So that `kill` lets a command remove its temporary files, as Ctrl-C does.
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(arguments, result_action="return_none")
     except (UserError, Diverged, FileNotFoundError) as error:
@@ -20,6 +23,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:
         print("Interrupted. The same command continues from what was stored.", file=sys.stderr)
         sys.exit(INTERRUPTED)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
 
 
 def run(command: str) -> None:

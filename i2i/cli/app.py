@@ -1,6 +1,7 @@
 """What the commands share."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -17,6 +18,10 @@ app = App(
 )
 
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON object on standard output.")]
+Overwrite = Annotated[bool, Parameter(help="Also replace files that i2i did not write.")]
+Channels = Annotated[
+    str | None, Parameter(help="The one or three channels to use of TIFF files, as in 1,2,3.")
+]
 Config = Annotated[str | None, Parameter(help="A YAML file of settings.")]
 Storage = Annotated[
     str | None, Parameter(help="Folder or URI for results. By default $I2I_STORAGE, then ./runs.")
@@ -30,6 +35,15 @@ Flags = Annotated[
 ]
 ProtocolName = Literal["stargan", "fidelity", "dino"]
 Device = Annotated[Literal["auto", "cpu", "cuda"], Parameter(help="`auto` takes a GPU if it can.")]
+
+
+def channel_numbers(text: str | None) -> tuple[int, ...] | None:
+    """The numbers that `--channels` gives."""
+    if text is None:
+        return None
+    if not re.fullmatch(r"[1-9]\d{0,3}((, ?[1-9]\d{0,3}){2})?", text):
+        raise UserError(f"--channels takes one or three numbers from 1 up, not {text!r}.")
+    return tuple(map(int, text.split(",")))
 
 
 def finish(result: Mapping[str, Any], as_json: bool) -> None:

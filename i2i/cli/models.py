@@ -4,7 +4,16 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from i2i.cli.app import Device, Json, ProtocolName, app, finish
+from i2i.cli.app import (
+    Channels,
+    Device,
+    Json,
+    Overwrite,
+    ProtocolName,
+    app,
+    channel_numbers,
+    finish,
+)
 
 Side = Annotated[int, Parameter(validator=validators.Number(gte=1, lte=4096))]
 
@@ -19,6 +28,7 @@ def score(
     protocol: ProtocolName = "stargan",
     weights: str | None = None,
     size: Side = 256,
+    channels: Channels = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -43,7 +53,12 @@ def score(
     folders = Location.of(real), Location.of(fake)
     settings = EvaluationSettings(protocol=protocol, weights={protocol: weights} if weights else {})
     scores, untranslated, used, rejected = score_folders(
-        *folders, size, settings, choose_device(device), Location.of(inputs) if inputs else None
+        *folders,
+        size,
+        settings,
+        choose_device(device),
+        Location.of(inputs) if inputs else None,
+        channel_numbers(channels),
     )
     baseline = {UNTRANSLATED: untranslated} if untranslated else {}
     show_rejected(rejected)
@@ -64,6 +79,7 @@ def import_command(
     out: str,
     domains: str | None = None,
     size: Side | None = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Make a model from a checkpoint of the authors' SANTA, SRIT or StarGAN v2.
@@ -79,13 +95,22 @@ def import_command(
     from i2i.storage import Location
 
     names = [name.strip() for name in domains.split(",")] if domains else None
-    card = import_checkpoint(Location.of(checkpoint), folder := Location.of(out), names, size)
+    folder = Location.of(out)
+    card = import_checkpoint(Location.of(checkpoint), folder, names, size, overwrite)
     say(f"{folder}: {card.method.upper()} at size {card.size}, domains {', '.join(card.domains)}")
     finish({"uri": str(folder)} | card.model_dump(include={"method", "size", "domains"}), as_json)
 
 
 @app.command(sort_key=8)
-def export(model: str, /, *, out: str, method: str | None = None, as_json: Json = False) -> None:
+def export(
+    model: str,
+    /,
+    *,
+    out: str,
+    method: str | None = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
     """Write a model as ONNX, with free batch, height and width, and check it against torch.
 
     Args:
@@ -95,10 +120,10 @@ def export(model: str, /, *, out: str, method: str | None = None, as_json: Json 
     """
     from i2i.inference.export import export_model
     from i2i.report.text import say
-    from i2i.stages.pull import find_model
+    from i2i.results.pull import find_model
     from i2i.storage import Location
 
-    differences = export_model(find_model(Location.of(model), method), Location.of(out))
+    differences = export_model(find_model(Location.of(model), method), Location.of(out), overwrite)
     for file, difference in differences.items():
         say(f"{file}: within {difference:.1g} of torch")
     finish({"files": list(differences), "difference": max(differences.values())}, as_json)

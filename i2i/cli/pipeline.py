@@ -4,7 +4,7 @@ from typing import Annotated, Literal, get_args
 
 from cyclopts import Parameter, validators
 
-from i2i.cli.app import Config, Flags, Json, ProtocolName, Storage, app, finish
+from i2i.cli.app import Config, Flags, Json, Overwrite, ProtocolName, Storage, app, finish
 from i2i.errors import UserError
 
 Data = Annotated[str, Parameter(help="Folder, archive or URI of the images, or public:NAME.")]
@@ -111,6 +111,7 @@ def evaluate(
     data: Data,
     protocol: ProtocolName | None = None,
     out: str | None = None,
+    overwrite: Overwrite = False,
     config: Config = None,
     storage: Storage = None,
     as_json: Json = False,
@@ -124,23 +125,30 @@ def evaluate(
         out: A folder for the pictures, and for each source's own scores.
     """
     from i2i.inference.card import read_card
+    from i2i.inference.ownership import check_replaceable, write_files
     from i2i.recipes import recipe_of
     from i2i.report.text import show_measurement
+    from i2i.results.pull import find_model
     from i2i.settings import load_settings
-    from i2i.stages.pull import find_model
-    from i2i.stages.standalone import evaluate_model
+    from i2i.stages.standalone import evaluate_model, usable_here
     from i2i.storage import Location
 
     card = read_card(folder := find_model(Location.of(model), flags.pop("method", None)))
     # As it was trained, so that the same images are held out.
-    base = {"evaluation": card.evaluation.model_dump(), "method": card.method, "size": card.size}
+    base = {
+        "evaluation": usable_here(card.evaluation).model_dump(),
+        "method": card.method,
+        "size": card.size,
+    }
     base["recipe"] = recipe_of(card.settings.get("networks", "paper"))
     named = {"storage": storage, "evaluation.protocol": protocol}
     settings = load_settings(config, flags | named, inherit=lambda _: base)
     measurement, files = evaluate_model(folder, card, data, settings)
-    for name, content in files.items() if out else ():
-        (Location.of(out or "") / name).write(content)
     show_measurement(measurement)
+    if out:
+        if not overwrite:
+            check_replaceable(Location.of(out), files)
+        write_files(Location.of(out), files)
     finish(measurement.main.model_dump() | measurement.model_dump(), as_json)
 
 

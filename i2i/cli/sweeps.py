@@ -1,12 +1,11 @@
 """The commands that read a sweep from its storage. They start no Ray."""
 
-import signal
 from contextlib import suppress
 from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from i2i.cli.app import Json, app, finish
+from i2i.cli.app import Json, Overwrite, app, finish
 
 Port = Annotated[int | None, Parameter(validator=validators.Number(gte=0, lt=2**16))]
 
@@ -45,7 +44,7 @@ def dashboard(
     import webbrowser
 
     from i2i.report.text import console, say
-    from i2i.stages.overview import open_sweep
+    from i2i.results.overview import open_sweep
     from i2i.storage import Location
 
     folder = open_sweep(Location.of(sweep))
@@ -53,7 +52,6 @@ def dashboard(
     from i2i.stages.dashboard import dashboards, follow
 
     ports = {"optuna": optuna_port, "tensorboard": tensorboard_port}
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it tidies up.
     with suppress(KeyboardInterrupt), dashboards(folder, ports) as (addresses, events):
         say(f"Optuna: {addresses['optuna']}\nTensorBoard: {addresses['tensorboard']}")
         say("They follow the sweep until Ctrl-C.")
@@ -71,6 +69,7 @@ def pull_command(
     out: str,
     method: str | None = None,
     trial: str | None = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Copy a sweep's best models, and verify their checksums.
@@ -82,15 +81,16 @@ def pull_command(
         trial: This trial's best model, in place of the winners.
     """
     from i2i.report.text import NOT_BETTER, say
-    from i2i.stages.pull import pull
+    from i2i.results.pull import pull
     from i2i.storage import Location
 
     folder = Location.of(out)
-    cards = pull(Location.of(sweep), folder, method, trial)
+    cards = pull(Location.of(sweep), folder, method, trial, overwrite)
     for name, card in cards.items():
         say(f"{folder / name}: trial {card.trial} at step {card.step:,}")
         if not card.test:
-            say("  It is the best so far on validation, and has not been tested.")
+            standing = "This is that trial's best step" if trial else "It is the best so far"
+            say(f"  {standing} on validation. Only a sweep's winners are tested.")
         elif not card.test.beats_untranslated:
             say(f"  {NOT_BETTER}")
     finish({"models": {name: str(folder / name) for name in cards}}, as_json)

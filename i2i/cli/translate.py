@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
-from i2i.cli.app import Device, Json, app, finish
+from i2i.cli.app import Channels, Device, Json, Overwrite, app, channel_numbers, finish
 from i2i.errors import UserError
 
 Frames = Annotated[int, Parameter(validator=validators.Number(gte=2, lte=256))]
@@ -33,10 +33,12 @@ def translate(
     animate: Frames | None = None,
     scale: Literal["trained", "native"] = "trained",
     precision: Literal["auto", "bfloat16", "float32"] = "auto",
+    channels: Channels = None,
     device: Device = "auto",
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Translate an image or a tree of images. Each output is a PNG of its input's size and depth.
+    """Translate an image or a tree of images. Each output has its input's size and depth.
 
     As a job on a cluster, with URIs for all three places, it uses the workers. If it is
     interrupted, the same command continues it.
@@ -64,7 +66,7 @@ def translate(
     from i2i.config import ComputeSettings
     from i2i.inference.translate import Choice, Request
     from i2i.report.text import say, show_rejected
-    from i2i.stages.pull import find_model
+    from i2i.results.pull import find_model
     from i2i.stages.translate import translate_all
     from i2i.storage import Location
 
@@ -75,25 +77,27 @@ def translate(
     ):
         if both:
             raise UserError(f"Give {one} or {other}, not both.")
+    picked = channel_numbers(channels)
     blended = blend_seed is not None or blend_reference is not None
     request = Request(
         model=find_model(Location.of(model), method),
         to=to,
         source=from_domain,
         theta=theta,
-        choice=Choice(seed, _reference(reference)),
-        second=Choice(blend_seed or 0, _reference(blend_reference)) if blended else None,
+        choice=Choice(seed, _reference(reference, picked)),
+        second=Choice(blend_seed or 0, _reference(blend_reference, picked)) if blended else None,
         blend=blend,
         frames=strip or animate or 1,
         animated=bool(animate),
         native=scale == "native",
+        channels=picked,
     )
     compute, folder = ComputeSettings(device=device, precision=precision), Location.of(out)
     seeds = range(seed, seed + samples) if samples > 1 else ()
     requests = {folder / f"seed-{n}": replace(request, choice=Choice(n % 2**32)) for n in seeds}
     keep = [Location.of(file) for file in (reference, blend_reference) if file]
     written, rejected = translate_all(
-        requests or {folder: request}, Location.of(source), compute, keep
+        requests or {folder: request}, Location.of(source), compute, keep, overwrite
     )
     say(f"Wrote {written:,} image(s) to {folder}")
     show_rejected(rejected)
@@ -106,15 +110,17 @@ def translate(
     finish(result | {"errors": errors}, as_json)
 
 
-def _reference(file: str | None) -> bytes | None:
+def _reference(file: str | None, channels: tuple[int, ...] | None) -> bytes | None:
     from i2i.data.folders import read_file
-    from i2i.data.images import UnreadableImage, describe
+    from i2i.data.image_limits import UnreadableImage
+    from i2i.data.images import describe
+    from i2i.data.plain_files import as_plain
     from i2i.storage import Location
 
     if file is None:
         return None
     try:
-        describe(data := read_file(Location.of(file)))
+        describe(data := as_plain(read_file(Location.of(file)), channels))
     except UnreadableImage as error:
         raise UserError(f"Cannot use {file} as the reference: {error}") from error
     return data

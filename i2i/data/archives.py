@@ -7,7 +7,7 @@ import zlib
 from lzma import LZMAError
 from pathlib import Path, PurePosixPath
 
-from i2i.data.images import MOST_FILE_BYTES
+from i2i.data.image_limits import MOST_FILE_BYTES
 from i2i.errors import UserError
 
 ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")

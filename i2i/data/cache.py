@@ -1,26 +1,21 @@
 """Each node decodes a set of images once for a view, into a file that its trials share."""
 
 import hashlib
-import os
-import shutil
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from i2i.data.ahead import REMOTE_THREADS, ahead, threads_for
 from i2i.data.images import decode
+from i2i.data.pixel_file import ENDING, PixelFile
 from i2i.data.shards import RUN_FILES, Dataset, Run
 from i2i.data.tones import Window
 from i2i.data.views import CENTRE, Place, View, corner, cut
-from i2i.storage import PARTIAL, cache_folder, whole_file
+from i2i.storage import cache_folder
 
-CACHE_FORMAT = 2  # Raise it when decoding changes.
-DISK_SHARE = 0.8  # Of the free space, for one file. Ray needs some for its logs and objects.
+CACHE_FORMAT = 3  # Raise it when decoding changes.
 
 
 @dataclass(frozen=True)
@@ -70,20 +65,19 @@ class Selection:
         """In the order of `rows`: from the cache, or from the shards if the disk has no room."""
         sizes = zip(self.column("height"), self.column("width"), strict=True)
         shapes = np.array([self.view.stored_shape(*size) for size in sizes]).reshape(-1, 2)
-        path, order = cache_folder() / f"{self.key}.pixels", np.argsort(self.rows)
+        path, order = cache_folder() / f"{self.key}{ENDING}", np.argsort(self.rows)
         pixel_bytes = self.view.look.channels * self.view.dtype.itemsize
         lengths = shapes.prod(axis=1) * pixel_bytes
-        starts = np.empty_like(lengths)
-        starts[order] = lengths[order].cumsum() - lengths[order]
+        places = np.argsort(order)  # The file is in the order of the shards.
+        file = PixelFile(path, lengths[order], self._stored)
 
-        if path.exists() or self._fill(path, lengths.sum()):
-            file = _OpenFile(path)
+        if file.open():
 
             def crop(number: int, place: Place = CENTRE) -> np.ndarray:
                 size, width = self.view.size, shapes[number, 1]
                 top, left = corner(shapes[number], self._square, place)
                 row_bytes = width * pixel_bytes
-                band = os.pread(file.descriptor, size * row_bytes, starts[number] + top * row_bytes)
+                band = file.read(places[number], top * row_bytes, size * row_bytes)
                 rows = np.frombuffer(band, self.view.dtype).reshape(size, width, -1)
                 return rows[:, left : left + size]
         else:
@@ -107,26 +101,3 @@ class Selection:
 
     def _decode(self, run: Run) -> list[np.ndarray]:
         return [self.view.stored(decode(data), self.window) for data in run.read()]
-
-    def _fill(self, path: Path, needed: int) -> bool:
-        # One lock for all files, so that two processes never count on the same free space.
-        with FileLock(path.with_name("pixels.lock")):
-            if path.exists():
-                return True
-            for abandoned in path.parent.glob(f".*{PARTIAL}"):
-                abandoned.unlink()
-            if needed > DISK_SHARE * shutil.disk_usage(path.parent).free:
-                return False
-            with whole_file(path) as partial, partial.open("wb") as out:
-                out.writelines(pixels.data for pixels in self._stored())
-                if out.tell() != needed:
-                    raise RuntimeError(f"The index of {self.domain} has the wrong image sizes.")
-        return True
-
-
-class _OpenFile:
-    """Read, not mapped: a map would count as this process's memory, and grow with the data."""
-
-    def __init__(self, path: Path) -> None:
-        self.descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self.descriptor)

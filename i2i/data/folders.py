@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-import numpy as np
-
 from i2i.data.ahead import ahead, in_batches, threads_for
-from i2i.data.images import UnreadableImage, check_file_size, decode
+from i2i.data.image_limits import UnreadableImage, check_file_size
 from i2i.data.shards import Rejected, printable
 from i2i.storage import Location, StorageError
 
 Prepared = TypeVar("Prepared")
+READ_ERRORS = (UnreadableImage, FileNotFoundError, StorageError)
 
 
 def read_file(file: Location) -> bytes:
@@ -21,7 +20,7 @@ def read_file(file: Location) -> bytes:
 
 def read_in_batches(
     files: Sequence[Location],
-    prepare: Callable[[np.ndarray], Prepared],
+    prepare: Callable[[bytes], Prepared],
     batch_size: int,
     rejected: list[Rejected],
 ) -> Iterator[dict[Location, Prepared]]:
@@ -29,8 +28,8 @@ def read_in_batches(
 
     def read(file: Location) -> Prepared | Rejected:
         try:
-            return prepare(decode(read_file(file)))
-        except (UnreadableImage, FileNotFoundError, StorageError) as error:
+            return prepare(read_file(file))
+        except READ_ERRORS as error:
             return Rejected(path=printable(str(file)), reason=printable(str(error)))
 
     def readable() -> Iterator[tuple[Location, Prepared]]:

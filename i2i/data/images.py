@@ -1,7 +1,7 @@
 """The one reader of image files.
 
-A picture is an upright array (height, width, 1 or 3 channels) of uint8 or uint16, in sRGB, with
-its transparency laid over white.
+A picture is an upright array (height, width, 1 or 3 channels) in sRGB, with its transparency laid
+over white. Its type is uint8, uint16, int16, or float64 for a file of fractional or 32-bit values.
 """
 
 import functools
@@ -18,28 +18,21 @@ import pi_heif
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 from PIL import TiffImagePlugin as Tiff
 
+from i2i.data.image_limits import MOST_PIXELS, UnreadableImage, check_pixels, decoding
+from i2i.data.tiff import encode_tiff, read_wide, wide_type
+
 EXTENSIONS = frozenset(
-    ".jpg .jpeg .jfif .png .webp .tif .tiff .bmp .avif .heic .heif .gif .ppm".split()  # noqa: SIM905
+    ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .avif .heic .heif .hif .gif "  # noqa: SIM905
+    ".ppm .pgm .pbm .pnm".split()
 )
 # Whatever a file is called, none of Pillow's other readers sees it. Some start other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "AVIF", "HEIF", "GIF", "PPM")
-MOST_PIXELS = 2**28
-MOST_FILE_BYTES = 2 * 10**9
 WHITE_16 = 2**16 - 1
 STRAY_SHARE = 1e-4  # Of the pixels at each end, such as a sensor's dead and hot ones.
 PNG_DEPTH_BYTE = 24
 BAND_ROWS = 256
 GREY_MODES = ("1", "L", "LA", "La")
 ICC_SPACES = {"RGB": "RGB ", "L": "GRAY", "CMYK": "CMYK"}
-
-pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
-logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # libpng warns of every interlaced file.
-Image.MAX_IMAGE_PIXELS = MOST_PIXELS
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # It is refused below.
-
-
-class UnreadableImage(Exception):
-    pass
 
 
 class Description(NamedTuple):
@@ -48,34 +41,48 @@ class Description(NamedTuple):
     mode: str
     """The file's own, as Pillow names it."""
     channels: int
-    low: int | None = None
-    high: int | None = None
-    """A 16-bit picture's darkest and brightest values, but for strays."""
+    low: float | None = None
+    high: float | None = None
+    """The `value_range` of a picture of more than 8 bits."""
+    sample_type: str | None = None
+    """The type of such a picture's values."""
+
+
+def value_range(picture: np.ndarray) -> tuple[float, float]:
+    """A picture's darkest and brightest values, but for strays."""
+    sample = picture.ravel()[:: 1 + 6 * (picture.size // 2**24)]
+    low, high = np.quantile(sample, [STRAY_SHARE, 1 - STRAY_SHARE], method="nearest").tolist()
+    return low, high
+
+
+def _described(picture: np.ndarray, mode: str) -> Description:
+    height, width, channels = picture.shape
+    return Description(width, height, mode, channels, *value_range(picture), picture.dtype.name)
 
 
 def describe(data: bytes) -> Description:
     """Refuses what `decode` would."""
-    with _opened(data) as image:
+    if dtype := wide_type(data):
+        return _described(read_wide(data, dtype), "F" if dtype.kind == "f" else "I")
+    with opened(data) as image:
         mode = image.mode
-        if _is_deep(image, data):
-            picture = _deep_picture(image, data)
-            sample = picture.ravel()[:: 1 + 6 * (picture.size // 2**24)]
-            low, high = np.quantile(sample, [STRAY_SHARE, 1 - STRAY_SHARE], method="nearest")
-            height, width, channels = picture.shape
-            return Description(width, height, mode, channels, int(low), int(high))
+        if is_deep(image, data):
+            return _described(_deep_picture(image, data), mode)
         width, height = image.size
         # A JPEG is then decoded in grey, at an eighth of its size. That still reads all its data.
         image.draft("L", (1, 1))
         image.load()
-        if _orientation(image) > 4:
+        if orientation_of(image) > 4:
             width, height = height, width
         return Description(width, height, mode, 1 if mode in GREY_MODES else 3)
 
 
 def decode(data: bytes) -> np.ndarray:
     """A file's picture. Of several pages or frames, the first."""
-    with _opened(data) as image:
-        if _is_deep(image, data):
+    if dtype := wide_type(data):
+        return read_wide(data, dtype)
+    with opened(data) as image:
+        if is_deep(image, data):
             return _deep_picture(image, data)
         image.load()
         if image.format == "PNG" and image.mode == "L" and image.has_transparency_data:
@@ -87,9 +94,13 @@ def decode(data: bytes) -> np.ndarray:
 
 def picture_of(image: Image.Image) -> np.ndarray:
     if image.mode.startswith("I;16"):
-        return _upright(np.asarray(image).astype(np.uint16)[:, :, None], _orientation(image))
+        return upright(np.asarray(image).astype(np.uint16)[:, :, None], orientation_of(image))
     _check_mode(image)
-    mode, alpha, orientation = "L" if image.mode in GREY_MODES else "RGB", None, _orientation(image)
+    mode, alpha, orientation = (
+        "L" if image.mode in GREY_MODES else "RGB",
+        None,
+        orientation_of(image),
+    )
     profile = image.info.get("icc_profile")
     if image.has_transparency_data:
         alpha = (image := image.convert(mode + "A")).getchannel("A")
@@ -101,7 +112,7 @@ def picture_of(image: Image.Image) -> np.ndarray:
         image = image.convert(mode)
     if alpha:
         image = Image.composite(image, Image.new(mode, image.size, "white"), alpha)
-    return _upright(np.atleast_3d(np.asarray(image)), orientation)
+    return upright(np.atleast_3d(np.asarray(image)), orientation)
 
 
 def over_white(pixels: np.ndarray, premultiplied: bool = False) -> np.ndarray:
@@ -127,7 +138,8 @@ def cut_half(data: bytes, half: int) -> bytes:
     picture = decode(data)
     if not (width := picture.shape[1] // 2):
         raise UnreadableImage("too narrow to hold two pictures")
-    return encode_png(picture[:, -width:] if half else picture[:, :width])
+    encode = encode_png if picture.dtype.kind == "u" else encode_tiff
+    return encode(picture[:, -width:] if half else picture[:, :width])
 
 
 def encode_png(picture: np.ndarray) -> bytes:
@@ -140,39 +152,37 @@ def as_image(picture: np.ndarray) -> Image.Image:
     return Image.fromarray(picture[:, :, 0] if picture.shape[2] == 1 else picture)
 
 
-def check_pixels(height: int, width: int) -> None:
-    if height * width > MOST_PIXELS:
-        raise UnreadableImage(f"{width:,} × {height:,} is over the limit of {MOST_PIXELS:,} pixels")
-
-
-def check_file_size(size: int) -> None:
-    if size > MOST_FILE_BYTES:
-        raise UnreadableImage(f"it is over the limit of {MOST_FILE_BYTES // 10**9} GB for a file")
-
-
 @contextmanager
-def _opened(data: bytes) -> Iterator[Image.Image]:
-    try:
-        image = Image.open(io.BytesIO(data), formats=FORMATS)
-        check_pixels(image.height, image.width)
-        _check_mode(image)
-        yield image
-    except UnidentifiedImageError:
-        raise UnreadableImage("not an image in a format that can be read") from None
-    except Image.DecompressionBombError:
-        raise UnreadableImage(f"it is over the limit of {MOST_PIXELS:,} pixels") from None
-    except Exception as error:  # Each decoder has its own ways to fail.
-        raise UnreadableImage(str(error).strip() or type(error).__name__) from error
+def opened(data: bytes) -> Iterator[Image.Image]:
+    """A file in Pillow, with its size checked. Any failure while it is open is the file's."""
+    _set_up_readers()
+    with decoding():
+        try:
+            image = Image.open(io.BytesIO(data), formats=FORMATS)
+            check_pixels(image.height, image.width)
+            _check_mode(image)
+            yield image
+        except UnidentifiedImageError:
+            raise UnreadableImage("not an image in a format that can be read") from None
+        except Image.DecompressionBombError:
+            raise UnreadableImage(f"it is over the limit of {MOST_PIXELS:,} pixels") from None
+
+
+@functools.cache
+def _set_up_readers() -> None:
+    """Changes global settings, so it waits for the first file. `i2i.load` reads none."""
+    pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+    logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # libpng warns of interlaced files.
+    Image.MAX_IMAGE_PIXELS = MOST_PIXELS
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # We refuse those.
 
 
 def _check_mode(image: Image.Image) -> None:
     if image.mode in ("I", "F"):
-        raise UnreadableImage(
-            "signed and 32-bit pixels have no set range: save them unsigned, with 8 or 16 bits"
-        )
+        raise UnreadableImage("signed and 32-bit pixels are read only from TIFF files")
 
 
-def _is_deep(image: Image.Image, data: bytes) -> bool:
+def is_deep(image: Image.Image, data: bytes) -> bool:
     if isinstance(image, Tiff.TiffImageFile):
         return image.mode != "CMYK" and image.tag_v2.get(Tiff.BITSPERSAMPLE, (1,))[0] > 8
     return image.format == "PNG" and data[PNG_DEPTH_BYTE] == 16
@@ -197,7 +207,7 @@ def _deep_picture(image: Image.Image, data: bytes) -> np.ndarray:
     if pixels.shape[2] == 3 and _to_srgb(profile := image.info.get("icc_profile", b""), "RGB"):
         both = np.ascontiguousarray(pixels), profile, imagecodecs.cms_profile("srgb")
         pixels = imagecodecs.cms_transform(*both, colorspace="rgb", outcolorspace="rgb")
-    return _upright(pixels, _orientation(image))
+    return upright(pixels, orientation_of(image))
 
 
 @functools.lru_cache(16)
@@ -213,12 +223,12 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     return None
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_of(image: Image.Image) -> int:
     orientation = image.getexif().get(ExifTags.Base.Orientation)
     return int(orientation) if orientation and orientation in range(1, 9) else 1
 
 
-def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     """EXIF counts four mirrorings, and then the same four after a transposition."""
     if orientation > 4:
         pixels = pixels.swapaxes(0, 1)

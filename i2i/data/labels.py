@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 import re
 import unicodedata
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow.json import read_json
 
 from i2i.config import LayoutSettings
 from i2i.errors import UserError
@@ -18,6 +20,11 @@ from i2i.storage import Location
 
 DELIMITERS = ",;\t"
 MOST_DOMAINS = 100
+MOST_TITLE_LINES = 20
+NO_LABEL = {"", "n/a", "#n/a"}
+NO_NUMBER = NO_LABEL | {"na", "n.a.", "nan", "null", "none", "unknown", "-", "?"}
+# 1,500 could be either of two numbers, so it is refused.
+DECIMAL_COMMA = re.compile(r"[+-]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+")
 
 
 class Row(NamedTuple):
@@ -30,14 +37,14 @@ class Row(NamedTuple):
 
 def table_rows(table: Location, rules: LayoutSettings) -> Iterator[Row]:
     wanted = [rules.file_column, rules.label_column]
-    parquet = table.name.lower().endswith(".parquet")
-    lines = _parquet_lines(table) if parquet else _csv_lines(table, wanted)
+    is_typed = table.name.lower().endswith((".parquet", ".jsonl"))
+    lines = _typed_lines(table) if is_typed else _csv_lines(table, wanted)
     _, header = next(lines, ("", []))
     names = _folded(header)
     for name, setting in zip(_folded(wanted), ("file", "label"), strict=True):
         if names.count(name) != 1:
             raise UserError(
-                f"{table} needs one column {name!r} in its first line, which has: "
+                f"{table} needs one column {name!r} in its headings, which are: "
                 f"{', '.join(header)[:300]}. Name another with --layout.{setting}-column."
             )
     places = [names.index(n) for n in _folded([*wanted, rules.split_column]) if n in names]
@@ -54,14 +61,20 @@ def name_rows(paths: Sequence[str], pattern: str) -> Iterator[Row]:
         yield Row(path, path, match[1] or "" if match else "")
 
 
+def is_missing(label: str, rules: LayoutSettings) -> bool:
+    """Whether a cell says that the image has no label."""
+    return label.casefold() in (NO_NUMBER if rules.ranges else NO_LABEL)
+
+
 def domain_of(row: Row, rules: LayoutSettings) -> str | None:
     """None for a number that lies in no range."""
     if not rules.ranges:
         if re.search(r"^\.|[/\\\x00-\x1f]", row.label):
             raise UserError(f"{row.where}: the label {row.label!r} cannot name a folder.")
         return row.label
+    number = row.label.replace("\N{MINUS SIGN}", "-")
     try:
-        value = float(row.label)
+        value = float(number.replace(",", ".") if DECIMAL_COMMA.fullmatch(number) else number)
     except ValueError:
         value = math.nan
     if not math.isfinite(value):
@@ -103,18 +116,23 @@ def _csv_lines(table: Location, wanted: list[str]) -> Iterator[tuple[str, list[s
         except csv.Error as error:
             raise UserError(f"{table}, line {reader.line_num}: {error}.") from error
 
-    def columns_found(delimiter: str) -> int:
-        _, header = next(lines(delimiter), ("", []))
-        return len(set(_folded(header)) & set(_folded(wanted)))
+    # The headings are the first line with the wanted columns. A title or `sep=` may lie above it.
+    found = {
+        (delimiter, place): len(set(_folded(cells)) & set(_folded(wanted)))
+        for delimiter in DELIMITERS
+        for place, (_, cells) in enumerate(itertools.islice(lines(delimiter), MOST_TITLE_LINES))
+    }
+    delimiter, place = max(found, key=found.__getitem__, default=(",", 0))
+    return itertools.islice(lines(delimiter), place, None)
 
-    return lines(max(DELIMITERS, key=columns_found))
 
-
-def _parquet_lines(table: Location) -> Iterator[tuple[str, list[str]]]:
+def _typed_lines(table: Location) -> Iterator[tuple[str, list[str]]]:
+    is_json, data = table.name.lower().endswith(".jsonl"), pa.BufferReader(table.read())
     try:
-        read = pq.ParquetFile(pa.BufferReader(table.read())).read()
+        read = read_json(data) if is_json else pq.ParquetFile(data).read()
     except pa.ArrowException as error:
-        raise UserError(f"{table} is not a Parquet table: {error}") from error
+        kind = "JSON Lines" if is_json else "Parquet"
+        raise UserError(f"{table} is not a {kind} table: {error}") from error
     yield str(table), read.column_names
     for number, row in enumerate(read.to_pylist(), start=1):
         yield f"{table}, row {number}", ["" if cell is None else str(cell) for cell in row.values()]

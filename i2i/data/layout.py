@@ -2,14 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from i2i.config import LayoutSettings
 from i2i.data.images import EXTENSIONS
-from i2i.data.labels import Row, check_domains, domain_of, name_rows, table_rows
+from i2i.data.labels import Row, check_domains, domain_of, is_missing, name_rows, table_rows
+from i2i.data.other_files import masks_among, unread_formats
 from i2i.errors import UserError
 from i2i.storage import File, Location
 
@@ -20,11 +21,12 @@ LETTERED = re.compile(rf"((?i:{'|'.join(SPLITS)}))(?:([A-Zab])|[_ -](\S.*))")
 CITYSCAPES = re.compile(
     r"(?:.*/)?(?:gtFine|leftImg8bit)/(train|val)/(.+)_(gtFine_color|leftImg8bit)\.png"
 )
+HUB_TABLES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 HIDDEN = re.compile(r"(^|/)(\.|__MACOSX/)")
 LAYOUTS = (
     "These layouts work: trainA/ trainB/ with testA/ testB/; train/<domain>/ with val/<domain>/ "
-    "or test/<domain>/; or one folder for each domain. For a table of labels, or two pictures in "
-    "each file, see --layout.table and --layout.side-by-side."
+    "or test/<domain>/; or one folder for each domain, which may hold the splits. For a table of "
+    "labels, or two pictures in each file, see --layout.table and --layout.side-by-side."
 )
 
 
@@ -56,6 +58,10 @@ class Layout:
     groups: dict[tuple[str, str], list[Item]] = field(default_factory=dict)
     """The images of each (split, domain)."""
     unplaced: list[Unplaced] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """Sentences on the files that were passed over."""
+    channels: Sequence[int] | None = None
+    """The channels to use of TIFF files that have several."""
 
     def training_counts(self) -> dict[str, int]:
         return {d: len(items) for (split, d), items in self.groups.items() if split == "train"}
@@ -79,6 +85,7 @@ def find_layout(
     listed: list[File] | None = None,
 ) -> Layout:
     """`without` is the storage root: inside `source`, its sample grids would pass for a domain."""
+    listed = source.files() if listed is None else listed
     files = image_files(source, listed)
     if without and without.path.startswith(source.path):
         own = tuple(f"{without.path}/{name}/" for name in ("sweeps", "demo", "demo-textured"))
@@ -94,17 +101,25 @@ def find_layout(
         places = _by_half(files, rules.side_by_side)
     elif any(CITYSCAPES.fullmatch(file.path) for file in files):
         places = _as_cityscapes(files)
+    elif described := _hub_metadata(source, listed, files, rules):
+        places = _by_label(files, described, rules)
     else:
         places = _by_folder(files, rules.paired, called or str(source))
         _check_none_empty(source, files, without)
 
-    layout, groups = Layout(source), dict[tuple[str, str], list[Item]]()
+    notes = unread_formats(file.path for file in listed if not HIDDEN.search(file.path))
+    layout = Layout(source, notes=notes, channels=rules.channels)
+    groups: dict[tuple[str, str], list[Item]] = {}
     for place in places:
         if isinstance(place, Placed):
             groups.setdefault((place.split, place.domain), []).append(place.item)
         else:
             layout.unplaced.append(place)
-    layout.groups.update({key: sorted(groups[key]) for key in sorted(groups)})
+    for (split, domain), items in sorted(groups.items()):
+        masks = masks_among([item.file.path for item in items])
+        layout.groups[split, domain] = sorted(i for i in items if i.file.path not in masks)
+        if masks:
+            notes.append(f"Passed over {len(masks):,} mask(s) of {domain}: {_some(sorted(masks))}.")
     _check(layout, called or str(source), files)
     return layout
 
@@ -133,7 +148,10 @@ def _by_folder(files: list[File], paired: bool, source: str) -> Places:
         elif len(parts) > 2 and parts[0] in split_first:
             split, domain, inner = parts[0], parts[1], parts[2:]
         elif len(parts) > 1 and not lettered and not split_first:
-            split, domain, inner = "train", parts[0], parts[1:]
+            domain, inner = parts[0], parts[1:]
+            named = inner[0].lower().removesuffix(domain.lower()).rstrip("_ -")
+            # The splits may be inside the domains, as in A/test and A/testA.
+            split, inner = (named, inner[1:]) if named in SPLITS and inner[1:] else ("train", inner)
         else:
             yield Unplaced(file.path, "not in a domain's folder")
             continue
@@ -145,6 +163,22 @@ def _by_folder(files: list[File], paired: bool, source: str) -> Places:
                 f"Move or rename it. {LAYOUTS}"
             )
         yield Placed(split, domain, Item(file, _stem(inner) if paired else None))
+
+
+def _hub_metadata(
+    source: Location, listed: list[File], files: list[File], rules: LayoutSettings
+) -> list[Row]:
+    """The labels of a Hugging Face image folder, if no folder names a domain."""
+    tables = [PurePosixPath(f.path) for f in listed if PurePosixPath(f.path).name in HUB_TABLES]
+    folders = {name for _, parts in _unwrapped(files) for name in parts[:-1]} if tables else set()
+    if len({name for name in folders if name.lower() not in SPLITS}) > 1:
+        return []
+    hub_rules = rules.model_copy(update={"file_column": "file_name"})
+    return [
+        row._replace(file=str(table.parent / row.file))
+        for table in tables
+        for row in table_rows(source / str(table), hub_rules)
+    ]
 
 
 def _check_none_empty(source: Location, files: list[File], storage: Location | None) -> None:
@@ -208,7 +242,7 @@ def _by_label(files: list[File], rows: Iterable[Row], rules: LayoutSettings) -> 
             raise UserError(f"{row.where} contradicts {earlier.where} about {name}.")
     domains = set()
     for file, parts in _unwrapped(files):
-        if not (found := said.get(file)) or not found.label:
+        if not (found := said.get(file)) or is_missing(found.label, rules):
             yield Unplaced(file.path, "has no label")
         elif found.split and found.split.lower() not in SPLITS:
             raise UserError(f"{found.where}: a split is train, val or test, not {found.split!r}.")

@@ -10,14 +10,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from i2i.data.ahead import REMOTE_THREADS, ahead, threads_for
-from i2i.data.images import UnreadableImage, check_file_size, cut_half, describe
+from i2i.data.image_limits import TooManyChannels, UnreadableImage, check_file_size
+from i2i.data.images import cut_half, describe
 from i2i.data.layout import Item, Layout
+from i2i.data.plain_files import as_plain
 from i2i.data.shards import (
     INDEX_SCHEMA,
     MANIFEST,
     Dataset,
     Manifest,
     Rejected,
+    find_dataset,
+    is_complete,
     printable,
     write_index,
 )
@@ -54,8 +58,12 @@ class Written(NamedTuple):
     rejected: list[Rejected]
 
 
-def pack(layout: Layout, listing: Location, starmap: Starmap) -> Dataset:
+def pack(
+    layout: Layout, listing: Location, starmap: Starmap, datasets: Location | None = None
+) -> Dataset:
     """Stores the images under their fingerprint, beside the folder of `listing`.
+
+    If `datasets` has a set with the same content, that one is used, and repaired if need be.
 
     Each file is read once, so the shards are written before their folder's name is known. The
     drafts are named after the listing, and a second attempt replaces those of the first.
@@ -71,11 +79,13 @@ def pack(layout: Layout, listing: Location, starmap: Starmap) -> Dataset:
         for draft in [listing.parent / f"{listing.name}.{place}.draft"]
     ]
     written: list[Written] = list(
-        starmap(_write_shard, [(layout.source, shard) for shard in shards])
+        starmap(_write_shard, [(layout.source, layout.channels, shard) for shard in shards])
     )
     home = listing.parent.parent
-    location = home / _digest([each.content for each in written])
-    finished = (location / MANIFEST).exists()
+    fingerprint = _digest([each.content for each in written])
+    known = find_dataset(datasets, fingerprint) if datasets else None
+    location = known.location if known else home / fingerprint
+    finished = known is not None and is_complete(known)
 
     def place(shard: Shard) -> None:
         if finished:
@@ -100,12 +110,13 @@ def pack(layout: Layout, listing: Location, starmap: Starmap) -> Dataset:
     unplaced = [Rejected(path=printable(p), reason=printable(r)) for p, r in layout.unplaced]
     unreadable = {key: sum(len(each.rejected) for each in own) for key, own in parts.items()}
     manifest = Manifest(
-        name=home.name,
+        name=location.parent.name,
         fingerprint=location.name,
         counts={split: {d: len(indexes[split, d]) for d in own} for split, own in names.items()},
         shards=names,
         rejected=[*rejected.values(), *unplaced],
         summaries=summarise(indexes, unreadable),
+        notes=[printable(note) for note in layout.notes],
     )
     manifest.write(location / MANIFEST)
     return Dataset(location, manifest)
@@ -127,7 +138,7 @@ def _in_shards(items: Sequence[Item]) -> Iterator[list[Item]]:
     yield shard
 
 
-def _write_shard(source: Location, shard: Shard) -> Written:
+def _write_shard(source: Location, channels: Sequence[int] | None, shard: Shard) -> Written:
     read = functools.partial(_read, source)
     contents = (
         map(read, shard.items) if source.is_local else ahead(read, shard.items, REMOTE_THREADS)
@@ -138,17 +149,25 @@ def _write_shard(source: Location, shard: Shard) -> Written:
         sha256, path = hashlib.sha256(data).hexdigest(), printable(file.path)
         content.append(f"{file.path} {sha256} {pair} {half}")
         try:
-            if half is not None:
-                sha256 = hashlib.sha256(data := cut_half(data, half)).hexdigest()
+            plain = as_plain(original := data, channels)
+            data = plain if half is None else cut_half(plain, half)
+            if data is not original:
+                sha256 = hashlib.sha256(data).hexdigest()
+            described = describe(data)
+            if plain is not original or described.sample_type not in (None, "uint16"):
+                # Only here, so that a set of ordinary files keeps its fingerprint in any release.
+                content.append(f"read with channels {channels}")
             image = {"bytes": data, "path": path}
             facts = {"path": path, "sha256": sha256, "pair": pair and printable(pair)}
-            rows.append({"image": image, **facts, **describe(data)._asdict()})
+            rows.append({"image": image, **facts, **described._asdict()})
         except UnreadableImage as error:
             rejected.append(Rejected(path=path, reason=reason or str(error)))
+            if isinstance(error, TooManyChannels):
+                content.append("needs channels")
     sink = pa.BufferOutputStream()
     # Plain and uncompressed, so that one file can be read from the shard by its byte range.
-    plain = {"use_dictionary": False, "write_statistics": False, "compression": "none"}
-    pq.write_table(pa.Table.from_pylist(rows, SCHEMA), sink, **plain)
+    options = {"use_dictionary": False, "write_statistics": False, "compression": "none"}
+    pq.write_table(pa.Table.from_pylist(rows, SCHEMA), sink, **options)
     body = sink.getvalue().to_pybytes()
     shard.draft.write(body)
 

@@ -2,16 +2,22 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 from pydantic import BaseModel
 
-from i2i.errors import UserError
-from i2i.storage import Location, Stored
+from i2i.data.tones import SampleType
+from i2i.storage import Damaged, Location, Stored
 
 MANIFEST = "manifest.json"
+REMEDY = (
+    "If you have the original images, move this one file elsewhere and run the command with them "
+    "as the data, which rebuilds it. If not, restore it from a backup, and keep the rest of the "
+    "data set, since it may be the only copy."
+)
 RUN_FILES = 16
 RUN_GAP = 2**19  # Reading this many unwanted bytes costs less than another request.
 INDEX_SCHEMA = pa.schema(
@@ -22,7 +28,9 @@ INDEX_SCHEMA = pa.schema(
         "start": pa.int64(),
         "end": pa.int64(),
         "pair": pa.string(),
-        **dict.fromkeys(("width", "height", "channels", "low", "high"), pa.int32()),
+        **dict.fromkeys(("width", "height", "channels"), pa.int32()),
+        **dict.fromkeys(("low", "high"), pa.float64()),
+        "sample_type": pa.string(),
     }
 )
 
@@ -40,8 +48,10 @@ class Summary(BaseModel):
     """Width and height."""
     grey: int
     deep: int
-    span: tuple[int, int] | None
-    """Of the values in the 16-bit images."""
+    span: tuple[float, float] | None
+    """Of the values in the images of more than 8 bits."""
+    sample_type: SampleType = "uint16"
+    """The type that holds those values."""
     unreadable: int
     duplicates: int
     also_in_training: list[str]
@@ -54,6 +64,8 @@ class Manifest(Stored):
     shards: dict[str, dict[str, list[str]]]
     rejected: list[Rejected]
     summaries: dict[str, dict[str, Summary]]
+    notes: list[str] = []  # noqa: RUF012 (pydantic copies it)
+    """Sentences on the files that were passed over."""
 
 
 class Entry(NamedTuple):
@@ -78,7 +90,7 @@ class Run(NamedTuple):
         for entry in self.entries:
             data = span[entry.start - first : entry.end - first]
             if hashlib.sha256(data).hexdigest() != entry.sha256:
-                raise UserError(f"{shard} is damaged. Delete {self.dataset} and ingest it again.")
+                raise Damaged(f"{shard} is damaged. {REMEDY}")
             yield data
 
 
@@ -118,8 +130,43 @@ class Dataset:
         return cls(location, Manifest.read(location / MANIFEST))
 
     def index(self, split: str, domain: str) -> Index:
-        stored = _index_file(self.location, split, domain).read()
-        return Index(self.location, pa.ipc.open_file(stored).read_all().combine_chunks())
+        file = _index_file(self.location, split, domain)
+        try:
+            table = pa.ipc.open_file(file.read()).read_all()
+            table.validate(full=True)
+        except (pa.ArrowException, OSError) as error:
+            raise Damaged(f"{file} is missing or damaged. {REMEDY}") from error
+        return Index(self.location, table.combine_chunks())
+
+    def check_complete(self) -> None:
+        """Raises `Damaged` if an index cannot be read, or a shard is missing or cut short.
+
+        It reads no shard. Each image's hash is checked when that image is read.
+        """
+        for split, domains in self.manifest.counts.items():
+            sizes = {f"{split}/{file.path}": file.size for file in (self.location / split).files()}
+            for domain in domains:
+                ends = self.index(split, domain).table.select(["shard", "end"]).to_pydict()
+                for shard, end in dict(zip(ends["shard"], ends["end"], strict=True)).items():
+                    if sizes.get(shard, 0) < end:
+                        raise Damaged(f"{self.location / shard} is missing or cut short. {REMEDY}")
+
+
+def find_dataset(datasets: Location, fingerprint: str) -> Dataset | None:
+    """The set with this content in a root's `datasets` folder, whatever it was called."""
+    for name in datasets.children():
+        with suppress(FileNotFoundError, Damaged):
+            return Dataset.open(datasets / name / fingerprint)
+    return None
+
+
+def is_complete(dataset: Dataset) -> bool:
+    """Whether `check_complete` finds nothing wrong."""
+    try:
+        dataset.check_complete()
+    except Damaged:
+        return False
+    return True
 
 
 def write_index(dataset: Location, split: str, domain: str, index: pa.Table) -> None:

@@ -3,23 +3,27 @@
 import hashlib
 import json
 import re
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from i2i.config import LayoutSettings
 from i2i.data import archives, public
 from i2i.data.hub_sets import write_out
 from i2i.data.layout import HIDDEN, Layout, find_layout, is_image
-from i2i.data.shards import MANIFEST, Dataset
+from i2i.data.shards import MANIFEST, Dataset, find_dataset, is_complete
 from i2i.download import download
 from i2i.errors import UserError
-from i2i.storage import Location, Stored, cache_folder
+from i2i.storage import Damaged, Location, Stored, cache_folder
 
 PARQUET = ".parquet"
+READER = 2  # Raise it when files are placed or read in a new way, so that they are read again.
 LEAST_LOOSE_IMAGES = 8
 
 
@@ -39,11 +43,18 @@ class Source:
     opened: Callable[[], AbstractContextManager[Layout]]
     expected_counts: dict[str, int] | None = None
 
+    @property
+    def datasets(self) -> Location:
+        """The root's folder of all data sets."""
+        return self.listing.parent.parent.parent
+
     def ingested(self) -> Dataset | None:
-        if not self.listing.exists():
+        """The data set that an earlier ingest made of these files, if it is complete."""
+        try:
+            known = find_dataset(self.datasets, Seen.read(self.listing).fingerprint)
+        except (FileNotFoundError, Damaged):
             return None
-        known = self.listing.parent.parent / Seen.read(self.listing).fingerprint
-        return Dataset.open(known) if (known / MANIFEST).exists() else None
+        return known if known and is_complete(known) else None
 
 
 def survey(data: str, rules: LayoutSettings, root: Location) -> Dataset | Source:
@@ -69,7 +80,9 @@ def survey(data: str, rules: LayoutSettings, root: Location) -> Dataset | Source
                 f"{source} is a file, but none of {' '.join(endings)}. For a table of labels, "
                 "give the images' folder as --data, and the table as --layout.table."
             )
-        key = listing(source.name[: -len(ending)], str(source), source.version(), _rules_key(rules))
+        key = listing(
+            source.name[: -len(ending)], str(source), source.version(), _rules_key(rules), READER
+        )
         if ending == PARQUET:
             return Source(
                 str(source), key, partial(_written_out, source.parent, [source.name], rules)
@@ -94,12 +107,19 @@ def survey(data: str, rules: LayoutSettings, root: Location) -> Dataset | Source
         and not rules.table
         and sum(is_image(file.path) for file in files) < LEAST_LOOSE_IMAGES
     ):
-        key = listing(source.name, str(source), tables, _rules_key(rules))
+        key = listing(source.name, str(source), tables, _rules_key(rules), READER)
         return Source(
             str(source), key, partial(_written_out, source, [t.path for t in tables], rules)
         )
     layout = find_layout(source, rules, without=root, listed=files)
-    key = listing(source.name, str(source), list(layout.groups.items()), layout.unplaced)
+    key = listing(
+        source.name,
+        str(source),
+        list(layout.groups.items()),
+        layout.unplaced,
+        READER,
+        rules.channels,
+    )
     return Source(str(source), key, lambda: nullcontext(layout), layout.training_counts())
 
 
@@ -115,13 +135,24 @@ def training_counts(found: Dataset | Source, unpack: bool = False) -> dict[str, 
 
 def _rules_key(rules: LayoutSettings) -> list[object]:
     table = Location.of(rules.table) if rules.table else None
-    return [rules.model_dump(), table.version() if table and table.is_file() else None]
+    return [
+        rules.model_dump(exclude=set() if rules.channels else {"channels"}),
+        table.version() if table and table.is_file() else None,
+    ]
 
 
 @contextmanager
 def _scratch() -> Iterator[tuple[Path, Path]]:
     """A name for one file, and an empty folder."""
-    with tempfile.TemporaryDirectory(prefix="unpacked-", dir=cache_folder()) as scratch:
+    cache = cache_folder()
+    # A folder's `files` is made once its lock is held, so a free lock means that its owner died.
+    for files in cache.glob("unpacked-*/files"):
+        with suppress(Timeout, OSError), FileLock(files.with_name("lock"), timeout=0):
+            shutil.rmtree(files.parent)
+    with (
+        tempfile.TemporaryDirectory(prefix="unpacked-", dir=cache) as scratch,
+        FileLock(Path(scratch, "lock")),
+    ):
         Path(scratch, "files").mkdir()
         yield Path(scratch, "packed"), Path(scratch, "files")
 
@@ -142,4 +173,6 @@ def _written_out(home: Location, tables: list[str], rules: LayoutSettings) -> It
             (home / name).copy_to(file)
             write_out(file, name, rules, folder)
             file.unlink()
-        yield find_layout(Location.of(folder), called=str(home))
+        yield find_layout(
+            Location.of(folder), LayoutSettings(channels=rules.channels), called=str(home)
+        )

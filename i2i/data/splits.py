@@ -15,6 +15,7 @@ from i2i.data.views import View
 from i2i.errors import UserError
 
 Role = Literal["train", "validation", "test"]
+ROLES: tuple[Role, ...] = ("train", "validation", "test")
 HELD_OUT: tuple[Role, Role] = ("test", "validation")
 LEAST_IMAGES = 2  # A covariance needs two.
 MOST_CARVED = 500

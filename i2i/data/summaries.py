@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 import pyarrow as pa
 
 from i2i.data.shards import Manifest, Summary
-from i2i.data.tones import Tones, Window
+from i2i.data.tones import SampleType, Tones, Window, nonempty
 from i2i.errors import UserError
 
-FEW_IMAGES = 20
-FEW_SHARE = 0.02  # Of the largest domain.
+WIDEST_FIRST: tuple[SampleType, ...] = ("float64", "int16")
 FEW_REJECTS = 2  # In a handful of files, a bad one or two are a large share of nothing.
 
 
@@ -31,6 +30,7 @@ def summarise(
             grey=columns["channels"].count(1),
             deep=len(lows),
             span=(min(lows), max(highs)) if lows else None,
+            sample_type=next((t for t in WIDEST_FIRST if t in columns["sample_type"]), "uint16"),
             unreadable=unreadable[split, domain],
             duplicates=len(index) - len(set(columns["sha256"])),
             also_in_training=[p for p, sha256 in files if split != "train" and sha256 in training],
@@ -42,8 +42,10 @@ def tones_of(manifest: Manifest, domain: str) -> Tones:
     """One colour picture makes a domain colour. Most must be 16-bit to make it so."""
     count, summary = manifest.counts["train"][domain], manifest.summaries["train"][domain]
     low, high = summary.span or (0, 0)
-    window = (low, max(high, low + 1)) if 2 * summary.deep > count else None
-    return Tones(channels=1 if summary.grey == count else 3, window=window)
+    window = nonempty(low, high) if 2 * summary.deep > count else None
+    return Tones(
+        channels=1 if summary.grey == count else 3, window=window, sample_type=summary.sample_type
+    )
 
 
 def with_windows(manifest: Manifest, windows: Mapping[str, Window]) -> dict[str, Tones]:
@@ -56,15 +58,9 @@ def with_windows(manifest: Manifest, windows: Mapping[str, Window]) -> dict[str,
 
 def check_enough(manifest: Manifest, domains: Sequence[str], most_rejected: float) -> None:
     counts = manifest.counts["train"]
-    largest = max(domains, key=counts.__getitem__)
     kept = sum(count for own in manifest.counts.values() for count in own.values())
     shares = {"all files": (len(manifest.rejected), kept)}
     for domain in domains:
-        if counts[domain] < min(FEW_IMAGES, FEW_SHARE * counts[largest]):
-            raise UserError(
-                f"The domain {domain!r} is nearly empty: it has {counts[domain]} training "
-                f"image(s), and {largest!r} has {counts[largest]:,}. Add images, or remove it."
-            )
         unreadable = manifest.summaries["train"][domain].unreadable
         shares[f"the training files of {domain!r}"] = unreadable, counts[domain]
     for what, (bad, good) in shares.items():

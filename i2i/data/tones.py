@@ -8,6 +8,12 @@ from pydantic import BaseModel, ConfigDict
 from i2i.config import Fit
 
 Window = tuple[float, float]
+SampleType = Literal["uint16", "int16", "float64"]
+
+
+def nonempty(low: float, high: float) -> Window:
+    """The range as a window, which must have a width."""
+    return low, high if high > low else low + 1
 
 
 class Tones(BaseModel):
@@ -16,7 +22,9 @@ class Tones(BaseModel):
     model_config = ConfigDict(frozen=True)
     channels: Literal[1, 3] = 3
     window: Window | None = None
-    """The 16-bit values that are black and white to the network. None for 8-bit pictures."""
+    """The values that are black and white to the network. None for 8-bit pictures."""
+    sample_type: SampleType = "uint16"
+    """The type of those values."""
 
 
 class Look(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from PIL import Image
 
-from i2i.data.images import WHITE_16, as_image, bands
-from i2i.data.tones import USUAL, Look, Window
+from i2i.data.images import WHITE_16, as_image, bands, value_range
+from i2i.data.tones import USUAL, Look, Window, nonempty
 
 Filter = Literal["bilinear", "bicubic"]
 Place = tuple[float, float]
@@ -85,16 +85,33 @@ def resized(pixels: np.ndarray, shape: tuple[int, int], by: Filter) -> np.ndarra
         plane = Image.fromarray(pixels[:, :, channel].astype(np.float32)).resize(size, resample)
         values = np.asarray(plane)
         for rows in bands(values):
-            whole = pixels.dtype == np.uint16
-            band = np.rint(values[rows].clip(0, WHITE_16)) if whole else values[rows].clip(0, 255)
-            result[rows, :, channel] = band
+            result[rows, :, channel] = _fitting(values[rows], pixels.dtype)
     return result
 
 
+def needs_window(dtype: np.dtype) -> bool:
+    """Whether pictures of this type hold measured values, and not levels."""
+    return dtype not in (np.uint8, np.float32)
+
+
+def own_window(picture: np.ndarray) -> Window | None:
+    """For a signed or fractional picture, whose type has no usual range, its values' range."""
+    if needs_window(picture.dtype) and picture.dtype != np.uint16:
+        return nonempty(*value_range(picture))
+    return None
+
+
+def _fitting(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The values, rounded and limited as a picture of this type needs."""
+    if dtype.kind == "f":
+        return values if needs_window(dtype) else values.clip(0, 255)
+    return np.rint(values.clip(np.iinfo(dtype).min, np.iinfo(dtype).max))
+
+
 def levels(picture: np.ndarray, channels: int, window: Window | None) -> np.ndarray:
-    """A picture that is not 16-bit is levels already, and takes no window."""
-    if picture.dtype == np.uint16:
-        low, high = window or FULL_WINDOW
+    """The picture's levels. One of uint8 or float32 is levels already, and takes no window."""
+    if needs_window(picture.dtype):
+        low, high = window or own_window(picture) or FULL_WINDOW
         picture = ((picture.astype(np.float32) - low) * (255 / (high - low))).clip(0, 255)
     return with_channels(picture, channels)
 
@@ -107,7 +124,7 @@ def with_channels(shown: np.ndarray, channels: int) -> np.ndarray:
 
 def from_levels(shown: np.ndarray, dtype: np.dtype, window: Window | None) -> np.ndarray:
     shown = shown.clip(0, 255)
-    if dtype == np.uint16:
+    if needs_window(dtype):
         low, high = window or FULL_WINDOW
         shown = low + shown * ((high - low) / 255)
-    return (shown if dtype.kind == "f" else np.rint(shown)).astype(dtype)
+    return _fitting(shown, dtype).astype(dtype)

@@ -3,21 +3,25 @@
 import hashlib
 import re
 from importlib.metadata import version
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from i2i.config import EvaluationSettings, Fit, Value
 from i2i.data.tones import Look, Tones
 from i2i.errors import UserError
+from i2i.methods import METHODS
+from i2i.methods.settings import MethodSettings
 from i2i.metrics.scores import Measurement
-from i2i.storage import Location, Stored
+from i2i.storage import Damaged, Location, Stored
 
 CARD = "model.json"
 WEIGHTS = "model.safetensors"
 CRITIC = "critic.safetensors"
 IMPORTING = "`i2i import` converts a checkpoint of SANTA, SRIT or StarGAN v2."
 LENGTH_BYTES = 8
+FileName = Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]
+"""A name that a stored document gives to a file or folder. It cannot lead out of its folder."""
 
 
 class ModelCard(Stored):
@@ -32,7 +36,7 @@ class ModelCard(Stored):
     started_from: str | None = None
     """The SHA-256 of the weights that were fine-tuned."""
     settings: dict[str, Any]
-    checksums: dict[str, str] = Field(default_factory=dict)
+    checksums: dict[FileName, str] = Field(default_factory=dict)
     """SHA-256 of each weights file."""
     code_version: str = Field(default_factory=lambda: version("i2i"))
     data_name: str | None = None
@@ -72,14 +76,36 @@ def read_card(model: Location) -> ModelCard:
     raise UserError(f"{model} is not a model folder: it has no {CARD}. {remedy}")
 
 
+def settings_of(card: ModelCard) -> MethodSettings:
+    if card.method not in METHODS:
+        raise UserError(f"This i2i does not know the method {card.method!r}. Upgrade it.")
+    try:
+        return METHODS[card.method].model_validate(card.settings)
+    except ValidationError as error:
+        raise UserError(
+            f"The model is from i2i {card.code_version}, and this one does not know its setting "
+            f"{error.errors()[0]['loc'][0]}. Upgrade to open it."
+        ) from error
+
+
 def read_verified(model: Location, card: ModelCard, name: str) -> bytes:
     data = (model / name).read()
     if hashlib.sha256(data).hexdigest() != card.checksums.get(name):
         fault = "is cut short" if _is_cut_short(data) else "is damaged, or another model's"
-        raise UserError(
-            f"{model / name} {fault}: its checksum is not that in {CARD}. Copy it again."
+        raise Damaged(
+            f"{model / name} {fault}: its checksum is not that in {CARD}. "
+            "Copy it again. In a sweep, the sweep's command repairs a published model."
         )
     return data
+
+
+def is_whole(model: Location) -> bool:
+    """Whether the folder has a readable card, and the weights that it names."""
+    try:
+        card = ModelCard.read(model / CARD)
+        return all(read_verified(model, card, name) for name in card.checksums)
+    except (FileNotFoundError, Damaged):
+        return False
 
 
 def _is_cut_short(data: bytes) -> bool:
@@ -91,13 +117,18 @@ def _is_cut_short(data: bytes) -> bool:
     return len(data) < start + max(map(int, ends), default=0)
 
 
-def copy_model(source: Location, target: Location) -> ModelCard:
-    """Copies a model folder. The weights are verified before anything is written."""
+def model_files(source: Location) -> dict[str, bytes]:
+    """A model folder's files by name, with the weights verified. The card is the last."""
     card = read_card(source)
     files = {name: read_verified(source, card, name) for name in card.checksums}
     others = [name for name in source.children() if name not in files and name[0] != "."]
     for name in sorted(others, key=lambda name: name == CARD):  # The card marks it whole.
         files[name] = (source / name).read()
-    for name, data in files.items():
+    return files
+
+
+def copy_model(source: Location, target: Location) -> ModelCard:
+    """Copies a model folder within a sweep. Nothing is written if the weights are damaged."""
+    for name, data in model_files(source).items():
         (target / name).write(data)
-    return card
+    return read_card(target)

@@ -16,10 +16,13 @@ from i2i.errors import UserError
 from i2i.inference.card import ModelCard
 from i2i.inference.files import load_translator
 from i2i.inference.model import at_any_size
+from i2i.inference.ownership import refuse_to_replace
+from i2i.inference.stamps import digest
 from i2i.methods.base import Guide, StyledTranslator, Tensors, Translator
 from i2i.storage import Location
 
 TOLERANCE = 1 / 255  # Half a grey level, since images span 2.
+CHECKSUM = "i2i.graph"
 PUBLIC_FIELDS = {"method", "size", "fit", "domains"}
 
 
@@ -54,14 +57,18 @@ class Part:
     free_sides: bool = False
 
 
-def export_model(model: Location, out: Location) -> dict[str, float]:
+def export_model(model: Location, out: Location, overwrite: bool = False) -> dict[str, float]:
     """Returns each file with its greatest difference from torch."""
     if not out.name.endswith(".onnx"):
         raise UserError(f"--out must be a file that ends in .onnx, not {out}.")
     card, translator = load_translator(model)
+    named = _parts(translator.eval().requires_grad_(False), len(card.domains))
+    stem = out.name.removesuffix(".onnx")
+    parts = {out.parent / f"{stem}{name}.onnx": part for name, part in named.items()}
+    if not overwrite:
+        refuse_to_replace([file for file in parts if file.exists() and not _is_own(file)])
     files, differences = {}, {}
-    for name, part in _parts(translator.eval().requires_grad_(False), len(card.domains)).items():
-        file = out.parent / f"{out.name.removesuffix('.onnx')}{name}.onnx"
+    for file, part in parts.items():
         files[file] = _convert(part, card)
         differences[str(file)] = difference = _difference(part, files[file], card.size)
         if not difference <= TOLERANCE:
@@ -72,6 +79,16 @@ def export_model(model: Location, out: Location) -> dict[str, float]:
     for file, data in files.items():
         file.write(data)
     return differences
+
+
+def _is_own(file: Location) -> bool:
+    """Whether the file is an export that nobody has changed since."""
+    try:
+        proto = onnx.load_from_string(file.read())
+    except Exception:  # A foreign file can fail in any way.
+        return False
+    properties = {each.key: each.value for each in proto.metadata_props}
+    return properties.get(CHECKSUM) == digest(proto.graph.SerializeToString())
 
 
 def _parts(translator: Translator, domains: int) -> dict[str, Part]:
@@ -129,7 +146,8 @@ def _convert(part: Part, card: ModelCard) -> bytes:
         del node.metadata_props[:]
     described = card.model_dump(mode="json", include=PUBLIC_FIELDS)
     described["tones"] = [tones.model_dump() for tones in card.domain_tones]
-    onnx.helper.set_model_props(proto, {"i2i": json.dumps(described)})
+    checksum = digest(proto.graph.SerializeToString())
+    onnx.helper.set_model_props(proto, {"i2i": json.dumps(described), CHECKSUM: checksum})
     return proto.SerializeToString()
 
 

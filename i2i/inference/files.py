@@ -4,16 +4,21 @@ import hashlib
 from collections.abc import Mapping
 
 import torch
-from pydantic import ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load, save_file
 from torch import Tensor, nn
 
 from i2i.errors import UserError
-from i2i.inference.card import CARD, CRITIC, WEIGHTS, ModelCard, read_card, read_verified
-from i2i.methods import METHODS
+from i2i.inference.card import (
+    CARD,
+    CRITIC,
+    WEIGHTS,
+    ModelCard,
+    read_card,
+    read_verified,
+    settings_of,
+)
 from i2i.methods.base import Tensors, Translator, outline
-from i2i.methods.settings import MethodSettings
 from i2i.storage import Location
 
 
@@ -43,18 +48,6 @@ def write_model(model: Location, card: ModelCard, weights: Mapping[str, Tensors]
     card = card.model_copy(update={"checksums": checksums})
     card.write(model / CARD)
     return card
-
-
-def settings_of(card: ModelCard) -> MethodSettings:
-    if card.method not in METHODS:
-        raise UserError(f"This i2i does not know the method {card.method!r}. Upgrade it.")
-    try:
-        return METHODS[card.method].model_validate(card.settings)
-    except ValidationError as error:
-        raise UserError(
-            f"The model is from i2i {card.code_version}, and this one does not know its setting "
-            f"{error.errors()[0]['loc'][0]}. Upgrade to open it."
-        ) from error
 
 
 def outline_of(card: ModelCard) -> Translator:

@@ -1,8 +1,10 @@
 """Turns a checkpoint of the authors' programs into a model folder."""
 
+from i2i.data.tones import Tones
 from i2i.errors import UserError
 from i2i.inference.card import CARD, WEIGHTS, ModelCard
 from i2i.inference.files import build_translator, snapshot, write_model
+from i2i.inference.ownership import refuse_to_replace
 from i2i.methods import METHODS
 from i2i.methods.base import Imported
 from i2i.nn.checkpoint import read_checkpoint
@@ -15,10 +17,12 @@ EXPECTED = (
 
 
 def import_checkpoint(
-    file: Location, out: Location, domains: list[str] | None, size: int | None
+    file: Location, out: Location, domains: list[str] | None, size: int | None, overwrite: bool
 ) -> ModelCard:
-    if (out / CARD).exists():
-        raise UserError(f"{out} already holds a model. Use another --out.")
+    if not overwrite:
+        if (out / CARD).exists():
+            raise UserError(f"{out} already holds a model. Use another --out, or add --overwrite.")
+        refuse_to_replace([out / WEIGHTS] if (out / WEIGHTS).exists() else [])
     method, imported = _recognise(file)
     if domains is None:
         domains = ["A", "B"] if imported.domains == 2 else list(map(str, range(imported.domains)))
@@ -29,6 +33,7 @@ def import_checkpoint(
         method=method,
         size=size or imported.size,
         domains=domains,
+        tones=[Tones(channels=1)] * len(domains) if imported.channels == 1 else [],
         settings=settings.model_dump(mode="json"),
     )
     try:

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from i2i.data.images import UnreadableImage, check_pixels
+from i2i.data.image_limits import UnreadableImage, check_pixels
 from i2i.data.tensors import from_pixels, to_levels
 from i2i.data.tones import Tones, Window
-from i2i.data.views import from_levels, levels, resized, with_channels
+from i2i.data.views import from_levels, levels, needs_window, resized, with_channels
 from i2i.errors import UserError
 from i2i.inference.card import ModelCard
 from i2i.inference.files import load_translator
@@ -42,7 +42,11 @@ class Style:
         if ours and theirs:
             low, high = (a + share * (b - a) for a, b in zip(ours, theirs, strict=True))
             window = low, high
-        tones = Tones(channels=max(self.tones.channels, other.tones.channels), window=window)
+        tones = Tones(
+            channels=max(self.tones.channels, other.tones.channels),
+            window=window,
+            sample_type=(other if theirs else self).tones.sample_type,
+        )
         return replace(other, code=self.code.lerp(other.code, share), tones=tones)
 
 
@@ -97,7 +101,9 @@ class Model:
             (to,) = targets
         if to not in targets:
             choices = ", ".join(sorted(targets))
-            raise UserError(f"Say where to translate with --to. This model goes to: {choices}.")
+            if to is None:
+                raise UserError(f"Say where to translate with --to. This model goes to: {choices}.")
+            raise UserError(f"This model does not translate to {to!r}. It goes only to: {choices}.")
         if theta is not None and translator.style_modes:
             raise UserError(f"A {name} model has styles, not a path: leave out --theta.")
         if theta is not None and not 0 <= theta <= 1:
@@ -127,6 +133,10 @@ class Model:
             }
         else:
             possible = {domains[s]: s for s, _ in self.translator.pairs}
+        if source is not None and source not in possible:
+            raise UserError(
+                f"This model does not translate from {source!r}, only from: {', '.join(possible)}."
+            )
         windows = {tones[s].window for name, s in possible.items() if source in (None, name)}
         if len(windows) != 1:
             raise UserError(
@@ -137,7 +147,7 @@ class Model:
 
     def prepare(self, picture: np.ndarray, window: Window | None, native: bool) -> np.ndarray:
         """The picture at the scale that the network was trained at."""
-        if window and picture.dtype == np.uint16:
+        if window and needs_window(picture.dtype):
             sample = picture[:: len(picture) // 100 + 1].ravel()
             if np.mean(sample > window[1]) > 0.5 or np.mean(sample < window[0]) > 0.99:
                 raise UnreadableImage(
@@ -154,8 +164,8 @@ class Model:
         if output.shape[:2] == shape:
             return output
         output = resized(output, shape, "bicubic")
-        if output.dtype == np.uint16 and style.tones.window:
-            low, high = map(round, style.tones.window)
+        if needs_window(output.dtype) and (window := style.tones.window):
+            low, high = window if output.dtype.kind == "f" else map(round, window)
             output.clip(low, high, out=output)
         return output
 
@@ -165,12 +175,16 @@ class Model:
     ) -> np.ndarray:
         """A batch, which the network sees at the size given. The outputs have its depth.
 
-        But where an 8-bit domain goes to a 16-bit one, they have 16 bits.
+        But they have the target's type if it has a window, and the inputs or their domain have
+        another type.
         """
         count, height, width, _ = pictures.shape
         translator, dtype = self.translator, pictures.dtype
-        if dtype == np.uint8 and style.tones.window and not all(t.window for t in self.card.tones):
-            dtype = np.dtype(np.uint16)
+        from_8_bits = dtype == np.uint8 and not all(t.window for t in self.card.tones)
+        if style.tones.window and (from_8_bits or needs_window(dtype)):
+            dtype = np.dtype(style.tones.sample_type)
+        # Signed and fractional values have no full range, so they go back to the range they had.
+        target_window = style.tones.window or (None if dtype == np.uint16 else window)
         outputs = np.empty((count, height, width, style.tones.channels), dtype)
 
         def shown(pixels: np.ndarray) -> Tensor:
@@ -178,10 +192,10 @@ class Model:
 
         def finished(images: Tensor) -> np.ndarray:
             result = with_channels(to_levels(images).cpu().numpy(), style.tones.channels)
-            return from_levels(result, dtype, style.tones.window)
+            return from_levels(result, dtype, target_window)
 
         # bfloat16 holds 8 bits, and a GPU's TF32 11.
-        deep = translator.view.look.deep or dtype == np.uint16
+        deep = translator.view.look.deep or needs_window(dtype)
         set_precision(translator, torch.float32 if deep else self.execution.precision)
         at_once = min(untiled_pixels(self.device) // (height * width), self.batch_size)
         with without_tf32() if deep else nullcontext():

@@ -2,29 +2,32 @@
 
 import io
 import itertools
-import os
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
 
 from i2i.config import ComputeSettings
 from i2i.data.ahead import ahead, threads_for
-from i2i.data.folders import read_in_batches
-from i2i.data.images import UnreadableImage, as_image, check_pixels, decode, encode_png
+from i2i.data.folders import READ_ERRORS, read_file, read_in_batches
+from i2i.data.image_limits import UnreadableImage, check_pixels
+from i2i.data.images import as_image, decode, encode_png
+from i2i.data.opacity import opacity_of_file, with_opacity
+from i2i.data.plain_files import as_plain
 from i2i.data.shards import Rejected
-from i2i.data.tones import Window
-from i2i.data.views import levels
+from i2i.data.tiff import encode_tiff, wide_type
+from i2i.data.tones import Tones, Window
+from i2i.data.views import levels, own_window
 from i2i.errors import UserError
-from i2i.inference.card import read_card
+from i2i.inference.card import ModelCard, read_card
 from i2i.inference.model import Model, Style
-from i2i.storage import File, Location
+from i2i.inference.stamps import digest, origin_for, stamped
+from i2i.inference.targets import Targets
+from i2i.storage import Location
 from i2i.training.device import Execution
 
-Targets = dict[Location, Location]
 Shape = tuple[int, int]
 ANIMATION_MS = 2000  # Each way.
 
@@ -34,6 +37,17 @@ class Choice(NamedTuple):
 
     seed: int = 0
     reference: bytes | None = None
+
+
+class Prepared(NamedTuple):
+    """An input that is ready for the network."""
+
+    picture: np.ndarray
+    shape: Shape
+    """The shape that the input had, and that its output gets."""
+    window: Window | None
+    opacity: np.ndarray | None
+    origin: str
 
 
 @dataclass(frozen=True)
@@ -50,10 +64,23 @@ class Request:
     frames: int = 1
     animated: bool = False
     native: bool = False
+    channels: tuple[int, ...] | None = None
 
-    @property
-    def ending(self) -> str:
-        return ".gif" if self.animated else ".png"
+    def ending(self, target: Tones, file: Location) -> str:
+        """The extension of a file's output. Only TIFF holds signed and fractional values."""
+        if self.animated:
+            return ".gif"
+        if target.window:
+            return ".png" if target.sample_type == "uint16" else ".tif"
+        with suppress(*READ_ERRORS):  # The translation reports it.
+            if file.name.lower().endswith((".tif", ".tiff")) and wide_type(read_file(file)):
+                return ".tif"
+        return ".png"
+
+    def job(self, card: ModelCard, compute: ComputeSettings) -> str:
+        """A digest of all that decides the outputs, apart from the inputs."""
+        model = card.checksums, card.size, card.fit, card.domains, card.tones
+        return digest(repr((vars(self) | {"model": model}, compute.precision)).encode())
 
     def load(self, compute: ComputeSettings, images: int) -> Model:
         card = read_card(self.model)
@@ -84,34 +111,46 @@ class Request:
         return [first.blend(last, n / (self.frames - 1)) for n in range(self.frames)], window
 
 
-def translate_files(model: Model, request: Request, targets: Targets) -> list[Rejected]:
+def translate_files(
+    model: Model, request: Request, targets: Targets, compute: ComputeSettings
+) -> list[Rejected]:
     """Reads, translates and writes side by side. Returns the files that could not be read."""
     styles, window = request.styles(model)
+    job = request.job(model.card, compute)
     rejected: list[Rejected] = []
     together = 1 if request.native or model.card.fit == "native" else model.batch_size
 
-    def prepare(picture: np.ndarray) -> tuple[np.ndarray, Shape]:
+    def prepare(data: bytes) -> Prepared:
+        picture = decode(plain := as_plain(data, request.channels))
         height, width, _ = picture.shape
         try:
             check_pixels(height, width * request.frames)
         except UnreadableImage as error:
             raise UnreadableImage(f"its {request.frames} frames are too large: {error}") from None
-        return model.prepare(picture, window, request.native), (height, width)
+        scaled = model.prepare(picture, window, request.native)
+        opacity = None if request.animated else opacity_of_file(plain)
+        own = window or own_window(picture)
+        return Prepared(scaled, (height, width), own, opacity, origin_for(job, data))
 
-    def translated() -> Iterator[tuple[Location, Sequence[np.ndarray], Shape]]:
+    def translated() -> Iterator[tuple[Location, Sequence[np.ndarray], Prepared]]:
         for batch in read_in_batches(list(targets), prepare, together, rejected):
-            alike = itertools.groupby(batch, lambda file: _kind(batch[file][0]))  # noqa: B023
+            alike = itertools.groupby(batch, lambda file: _kind(batch[file]))  # noqa: B023
             for files in (list(group) for _, group in alike):
-                inputs = np.stack([batch[file][0] for file in files])
-                frames = zip(*(model.translate(inputs, s, window) for s in styles), strict=True)
-                yield from zip(files, frames, [batch[file][1] for file in files], strict=True)
+                inputs = np.stack([batch[file].picture for file in files])
+                own = batch[files[0]].window
+                frames = zip(*(model.translate(inputs, s, own) for s in styles), strict=True)
+                yield from zip(files, frames, [batch[file] for file in files], strict=True)
 
-    def write(file: Location, frames: Sequence[np.ndarray], shape: Shape) -> None:
-        frames = [model.restore(f, shape, style) for f, style in zip(frames, styles, strict=True)]
+    def write(file: Location, frames: Sequence[np.ndarray], source: Prepared) -> None:
+        frames = [model.restore(f, source.shape, s) for f, s in zip(frames, styles, strict=True)]
         if request.animated:
-            targets[file].write(_animation(frames, styles))
+            data = _animation(frames, styles)
         else:
-            targets[file].write(encode_png(np.hstack(frames) if len(frames) > 1 else frames[0]))
+            frames = [with_opacity(frame, source.opacity) for frame in frames]
+            is_png = targets[file].name.endswith(".png") and frames[0].dtype.kind == "u"
+            encode = encode_png if is_png else encode_tiff
+            data = encode(np.hstack(frames) if len(frames) > 1 else frames[0])
+        targets[file].write(stamped(data, source.origin))
 
     threads = min(threads_for(next(iter(targets.values()))), together)
     for _ in ahead(lambda output: write(*output), translated(), threads, 2 * together):
@@ -119,8 +158,8 @@ def translate_files(model: Model, request: Request, targets: Targets) -> list[Re
     return rejected
 
 
-def _kind(picture: np.ndarray) -> object:
-    return picture.shape, picture.dtype
+def _kind(source: Prepared) -> object:
+    return source.picture.shape, source.picture.dtype, source.window
 
 
 def _animation(frames: Sequence[np.ndarray], styles: Sequence[Style]) -> bytes:
@@ -130,32 +169,3 @@ def _animation(frames: Sequence[np.ndarray], styles: Sequence[Style]) -> bytes:
     options = {"append_images": rest + rest[-2::-1], "duration": max(ANIMATION_MS // len(rest), 20)}
     first.save(file := io.BytesIO(), "GIF", save_all=True, loop=0, **options)
     return file.getvalue()
-
-
-def output_names(
-    source: Location, files: list[File] | None, out: Location, ending: str, keep: Sequence[Location]
-) -> Targets:
-    """`files` are the images in `source`, unless it is a single file. `keep` are other inputs."""
-    if files is None:
-        inputs = {source.name: source}
-    else:
-        inputs = {file.path: source / file.path for file in files}
-        if _resolved(out).startswith(f"{_resolved(source)}/"):
-            raise UserError(f"--out must lie outside {source}, or outputs would mix with inputs.")
-    names = {path: str(PurePosixPath(path).with_suffix(ending)) for path in inputs}
-    # cat.jpg and cat.png keep their extensions, as cat.jpg.png and cat.png.png.
-    while len(uses := Counter(name.casefold() for name in names.values())) < len(names):
-        longer = {p: p + ending for p, name in names.items() if uses[name.casefold()] > 1}
-        if longer.items() <= names.items():  # They differ by letter case alone.
-            break
-        names |= longer
-    targets = {file: out / names[path] for path, file in inputs.items()}
-    originals = {_resolved(file) for file in (*targets, *keep)}
-    for target in targets.values():
-        if _resolved(target) in originals:
-            raise UserError(f"{target} is an input and would be overwritten. Use another --out.")
-    return targets
-
-
-def _resolved(file: Location) -> str:
-    return os.path.realpath(file.path) if file.is_local else str(file)

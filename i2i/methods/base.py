@@ -49,7 +49,7 @@ class Translator(nn.Module, ABC):
     view: View
     side_multiple: int
     pairs: list[tuple[int, int]]
-    latent_size: ClassVar[int] = 0
+    latent_size: int = 0
     style_modes: ClassVar[tuple[StyleMode, ...]] = ()
 
     @abstractmethod
@@ -137,6 +137,7 @@ class Imported(NamedTuple):
     size: int
     domains: int
     weights: Tensors
+    channels: int
 
 
 class Method(ABC):

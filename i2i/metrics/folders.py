@@ -1,11 +1,10 @@
 """Scores between two folders of images."""
 
-import functools
 import itertools
 import random
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -16,11 +15,12 @@ from torch import Tensor
 
 from i2i.config import EvaluationSettings
 from i2i.data.ahead import ahead, in_batches, threads_for
-from i2i.data.folders import read_file, read_in_batches
-from i2i.data.images import UnreadableImage, decode, describe
+from i2i.data.folders import READ_ERRORS, read_file, read_in_batches
+from i2i.data.images import decode, describe
 from i2i.data.layout import image_files
+from i2i.data.plain_files import as_plain
 from i2i.data.shards import Rejected, printable
-from i2i.data.tones import Window
+from i2i.data.tones import Window, nonempty
 from i2i.data.views import View
 from i2i.errors import UserError
 from i2i.metrics.colour import colour_distance, sample_colours
@@ -28,12 +28,12 @@ from i2i.metrics.distances import Gaussian, RealFeatures, inception_score, struc
 from i2i.metrics.features import PROTOCOLS, Dino
 from i2i.metrics.networks import ScoringWeights
 from i2i.metrics.scores import Protocol, Scores
-from i2i.storage import Location, StorageError
+from i2i.storage import Location
 from i2i.training.memory import inference_batch
 
 KID_IMAGES = 10_000  # Of each folder, for all but FID. Their time grows as the square.
 WINDOW_IMAGES = 16
-Pixels = Callable[[np.ndarray], np.ndarray]
+Pixels = Callable[[bytes], np.ndarray]
 
 
 class FolderScores(NamedTuple):
@@ -64,6 +64,7 @@ def score_folders(
     settings: EvaluationSettings,
     device: torch.device,
     inputs: Location | None = None,
+    channels: Sequence[int] | None = None,
 ) -> FolderScores:
     """Scores `fake` against `real`. `inputs` holds the images that `fake` was translated from."""
     listings = {
@@ -77,17 +78,27 @@ def score_folders(
     view, batch_size = View(size, network.filter), inference_batch(device, size)
     rejected: list[Rejected] = []
 
-    window = _window([real / path for path in listings[real]])
+    # Where only one of the two folders is 16-bit, it is shown in its own range.
+    windows = (
+        _window([folder / path for path in listings[folder]], channels) for folder in (real, fake)
+    )
+    window = next(filter(None, windows), None)
     # Each domain has its own range of 16-bit values.
-    input_window = _window([inputs / path for path in listings[inputs]]) if inputs else None
-    of_target = functools.partial(view.pixels, window=window)
-    of_source = functools.partial(view.pixels, window=input_window)
+    input_window = (
+        _window([inputs / path for path in listings[inputs]], channels) if inputs else None
+    )
+
+    def of_target(data: bytes) -> np.ndarray:
+        return view.pixels(decode(as_plain(data, channels)), window)
+
+    def of_source(data: bytes) -> np.ndarray:
+        return view.pixels(decode(as_plain(data, channels)), input_window)
 
     def described(folder: Location, pixels: Pixels) -> Described:
         files = [folder / path for path in listings[folder]]
         if len(files) > KID_IMAGES:
             random.Random(0).shuffle(files)
-        read = read_in_batches(files, pixels, batch_size, rejected)
+        read = read_in_batches(files, lambda data: pixels(data), batch_size, rejected)
         batches = (_stacked(batch.values()) for batch in read)
         features, colours, count = [], [], 0
         while count < KID_IMAGES and (batch := next(batches, None)) is not None:
@@ -175,7 +186,7 @@ def _structure(
     """The mean structure distance over pairs of an output and its input."""
 
     def read(pair: tuple[Location, Location]) -> tuple[np.ndarray, np.ndarray]:
-        return of_output(decode(read_file(pair[0]))), of_input(decode(read_file(pair[1])))
+        return of_output(read_file(pair[0])), of_input(read_file(pair[1]))
 
     distances = []
     for batch in in_batches(ahead(read, pairs, threads_for(pairs[0][0])), batch_size):
@@ -188,14 +199,13 @@ def _stacked(images: Iterable[np.ndarray]) -> Tensor:
     return torch.from_numpy(np.stack(list(images)))
 
 
-def _window(real: list[Location]) -> Window | None:
-    """For both folders. In the full range, 12-bit pictures would all be black, and all alike."""
+def _window(files: list[Location], channels: Sequence[int] | None) -> Window | None:
+    """The range of a 16-bit folder's values. In the full range, 12-bit pictures would be black."""
     found = []
-    for file in real[:: -(-len(real) // WINDOW_IMAGES)]:
-        with suppress(UnreadableImage, FileNotFoundError, StorageError):
-            found.append(describe(read_file(file)))
+    for file in files[:: -(-len(files) // WINDOW_IMAGES)]:
+        with suppress(*READ_ERRORS):
+            found.append(describe(as_plain(read_file(file), channels)))
     spans = [(each.low or 0, each.high) for each in found if each.high is not None]
     if 2 * len(spans) <= len(found):
         return None
-    low = min(low for low, _ in spans)
-    return low, max(low + 1, *(high for _, high in spans))
+    return nonempty(min(low for low, _ in spans), max(high for _, high in spans))

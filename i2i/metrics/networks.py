@@ -30,9 +30,10 @@ class ScoringWeights:
         return list(dict.fromkeys([settings.protocol, "dino", *filter(None, for_tests)]))
 
     def used(self, names: list[str]) -> dict[str, NetworkUsed]:
+        segmenter = self.settings.without_local_paths().segmenter
         return {
             name: NetworkUsed(
-                network=FOR_SCORES[name].origin if name in FOR_SCORES else self.settings.segmenter,
+                network=FOR_SCORES[name].origin if name in FOR_SCORES else segmenter,
                 weights_sha256=self[name].sha256,
                 comparable=self[name].published,
             )

@@ -1,10 +1,12 @@
 """All that models are measured against, each loaded when first needed and then kept."""
 
 import functools
+import hashlib
 from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
@@ -115,11 +117,25 @@ class Yardsticks:
     def _stored(self, selection: Selection, name: str, network: Measure) -> RealFeatures:
         """A network's features of real images, which are computed once for the data set."""
         file = self.store / f"{selection.key}-{name}.safetensors"
-        if not file.exists():
-            file.write(save({"features": self._of_each(selection, network).cpu()}))
-        return RealFeatures(load(file.read())["features"].to(self.device))
+        if (features := _read_features(file)) is None:
+            features = self._of_each(selection, network).cpu()
+            file.write(save({"features": features, "sha256": _checksum(features)}))
+        return RealFeatures(features.to(self.device))
 
     def _of_each(self, selection: Selection, measure: Measure) -> Tensor:
         # Straight from the shards: these pixels are needed only once.
         batches = map(np.stack, in_batches(selection.decoded(), self.batch))
         return torch.cat([measure(upload(each, self.device)) for each in batches])
+
+
+def _read_features(file: Location) -> Tensor | None:
+    """The stored features, or None if the file is missing or damaged."""
+    try:
+        stored = load(file.read())
+        return stored["features"] if stored["sha256"].equal(_checksum(stored["features"])) else None
+    except (FileNotFoundError, SafetensorError, KeyError):
+        return None
+
+
+def _checksum(features: Tensor) -> Tensor:
+    return torch.tensor(list(hashlib.sha256(features.numpy().tobytes()).digest()))

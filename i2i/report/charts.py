@@ -7,13 +7,13 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from i2i.metrics.scores import Scores
 from i2i.report.plots import literal
 from i2i.report.text import HEADINGS, shown_scale
 
-MOST_LABELS = 12
+COLOURS = MOST_LABELS = 10
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,17 @@ class Point:
     scores: Scores
     curve: Mapping[int, Scores]
     wins: bool
+    number: int = 0
+    """Its place among the method's trials, which gives it the same colour in every chart."""
+    state: str = "complete"
+
+    @property
+    def label(self) -> str:
+        return self.name if self.state == "complete" else f"{self.name} ({self.state})"
+
+    @property
+    def colour(self) -> str:
+        return f"C{self.number % COLOURS}"
 
     @property
     def realism(self) -> tuple[float, float]:
@@ -34,11 +45,10 @@ class Point:
 
     @property
     def style(self) -> dict[str, Any]:
-        return (
-            {"marker": "*", "markersize": 13, "color": "C1"}
-            if self.wins
-            else {"marker": "o", "color": "C0"}
-        )
+        """The winner is a star, and a trial that has not run to its end is hollow."""
+        shape = {"marker": "*", "markersize": 13} if self.wins else {"marker": "o"}
+        filling = self.colour if self.state == "complete" else "white"
+        return shape | {"color": self.colour, "markerfacecolor": filling}
 
 
 def pareto_front(points: Sequence[Point], kept: str) -> list[Point]:
@@ -67,9 +77,10 @@ def against_setting(points: Sequence[Point], name: str, label: str, papers: obje
     if numbers and min(values) > 0 and max(values) > 4 * min(values):
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.xaxis.set_minor_formatter(
-            NullFormatter() if max(values) > 12 * min(values) else "{x:g}"
-        )
+        # Ticks at 1, 2 and 5 keep their labels apart for up to two factors of ten.
+        steps = (1, 2, 5) if max(values) <= 100 * min(values) else (1,)
+        axes.xaxis.set_major_locator(LogLocator(subs=steps))
+        axes.xaxis.set_minor_formatter(NullFormatter())
     return _svg(axes)
 
 
@@ -83,10 +94,8 @@ def trade_off(points: Sequence[Point], kept: str) -> bytes:
     front = pareto_front(points, kept)
     axes.plot(*zip(*map(place, front), strict=True), color="0.3", label="Pareto front")
     for point in points:
-        named = point in front[:MOST_LABELS]
-        own = {"color": None, "label": point.name} if named else {"color": "0.7"}
-        style: dict[str, Any] = point.style | own
-        axes.plot(*place(point), linestyle="", **style)
+        label = point.label if point in front[:MOST_LABELS] else None
+        axes.plot(*place(point), linestyle="", label=label, **point.style)
     axes.margins(0.15)
     axes.legend(fontsize="small")
     return _svg(axes)
@@ -96,8 +105,10 @@ def learning_curves(points: Sequence[Point], score: str) -> bytes:
     axes, factor = _axes("step", HEADINGS[score]), shown_scale(score)
     for number, point in enumerate(points):
         curve = [factor * getattr(scores, score) for scores in point.curve.values()]
-        named = {"label": point.name} if number < MOST_LABELS else {"color": "0.8", "zorder": 0}
-        axes.plot(list(point.curve), curve, ".-", linewidth=2.5 if point.wins else 1, **named)
+        named: dict[str, Any] = {"label": point.label, "color": point.colour}
+        style = named if number < MOST_LABELS else {"color": "0.8", "zorder": 0}
+        line = ".-" if point.state == "complete" else ".--"
+        axes.plot(list(point.curve), curve, line, linewidth=2.5 if point.wins else 1, **style)
     axes.legend(fontsize="small", ncols=1 + (len(points) > MOST_LABELS // 2))
     return _svg(axes)
 

@@ -1,15 +1,18 @@
 """What ingest found."""
 
 from i2i.data.shards import Manifest, Summary
+from i2i.data.splits import ROLES, Splits
 from i2i.report.text import MOST_NAMED, say, show_table
+
+FEW_IMAGES = 20
 
 
 def summary_grid(manifest: Manifest) -> list[list[str]]:
     """The headings, and then a row for each domain in each split."""
-    rows = [["split", "domain", "images", "sizes", "grey", "16-bit", "unreadable", "duplicates"]]
+    rows = [["folder", "domain", "images", "sizes", "grey", "16-bit", "unreadable", "duplicates"]]
     for split, domains in manifest.summaries.items():
         for domain, each in domains.items():
-            deep = f"{each.deep}, from {each.span[0]} to {each.span[1]}" if each.span else 0
+            deep = f"{each.deep}, from {each.span[0]:g} to {each.span[1]:g}" if each.span else 0
             cells = _sizes(each), each.grey, deep, each.unreadable, each.duplicates
             rows.append([split, domain, f"{manifest.counts[split][domain]:,}", *map(str, cells)])
     return rows
@@ -18,12 +21,26 @@ def summary_grid(manifest: Manifest) -> list[list[str]]:
 def show_summaries(manifest: Manifest) -> None:
     headings, *rows = summary_grid(manifest)
     show_table(headings, rows)
+    for note in manifest.notes:
+        say(note)
     summaries = [each for domains in manifest.summaries.values() for each in domains.values()]
     if leaks := [path for each in summaries for path in each.also_in_training]:
         say(
             f"{len(leaks):,} held-out image(s) are also training images. Only the papers' "
             f"experiments score them: {', '.join(leaks[:MOST_NAMED])}"
         )
+
+
+def show_splits(method: str, splits: Splits) -> None:
+    """Says how many images of each domain are trained on, validated on and tested on."""
+    for domain, parts in splits.parts.items():
+        train, validation, test = (len(parts[role].rows) for role in ROLES)
+        say(
+            f"{method.upper()} trains on {train:,} images of {domain}, and holds out "
+            f"{validation:,} for validation and {test:,} for the test."
+        )
+        if train < FEW_IMAGES:
+            say(f"  Warning: with under {FEW_IMAGES} images, a model may copy them.")
 
 
 def _sizes(summary: Summary) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from i2i.config import ExperimentSettings
 from i2i.metrics.scores import UNTRANSLATED, Measurement
 from i2i.report.spreadsheet import as_csv
-from i2i.report.text import HEADINGS, markdown_literal, number
+from i2i.report.text import HEADINGS, HIGHER_IS_BETTER, LOWER_IS_BETTER, markdown_literal, number
 
 LATEX_SIGNS = {"±": r"$\pm$", "×": r"$\times$", "γ": r"$\gamma$", "\\": r"\textbackslash{}"}
 LATEX_SIGNS |= {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -56,7 +56,13 @@ class ExperimentTable:
         return next((test.protocol.caveat for own in self.tests.values() for test in own), "")
 
     def notes(self) -> str:
-        return " ".join(filter(None, [self.caveat(), self.method, self.experiment.note]))
+        scores = dict.fromkeys(score.rpartition(".")[2] for score in self.experiment.columns())
+        ways = [
+            f"{way} is better for {', '.join(names)}."
+            for way, group in (("Lower", LOWER_IS_BETTER), ("Higher", HIGHER_IS_BETTER))
+            if (names := [HEADINGS[score] for score in scores if score in group])
+        ]
+        return " ".join(filter(None, [self.caveat(), self.method, *ways, self.experiment.note]))
 
     def grid(self) -> list[list[str]]:
         """The headings, and then a row for each variant."""

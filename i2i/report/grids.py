@@ -1,15 +1,14 @@
 """Pictures of what a model does: inputs on the left, and a column for each θ or style."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw
 
 from i2i.data.cache import Images
-from i2i.data.images import as_image, encode_png
+from i2i.data.images import encode_png
 from i2i.data.views import with_channels
 from i2i.inference.model import Model, Style
+from i2i.report.sheets import Cell, draw_sheet
 
 THETAS = (0.0, 0.25, 0.5, 0.75, 1.0)
 STYLES = 4
@@ -17,14 +16,6 @@ ROWS = 6
 STRIP_CELLS = 11
 REFERENCES = 6
 MOST_PAIRS = 12
-LEAST_CELL = 128
-GAP = 4
-CAPTION = 20
-
-
-class Cell(NamedTuple):
-    caption: str
-    pixels: np.ndarray
 
 
 def sample_grids(model: Model, held_out: Callable[[int], Images]) -> dict[str, bytes]:
@@ -67,7 +58,7 @@ def before_and_after(model: Model, cases: Sequence[tuple[np.ndarray, str]]) -> b
     """Each case is an input and its target."""
     inputs = [Cell(f"{number}", pixels) for number, (pixels, _) in enumerate(cases, start=1)]
     outputs = [Cell(f"to {to}", _translated(model, x[None], model.style(to))[0]) for x, to in cases]
-    return encode_png(np.asarray(_draw([inputs, outputs])))
+    return draw_sheet([inputs, outputs])
 
 
 def paper_grids(model: Model, held_out: Callable[[int], Images]) -> dict[str, bytes]:
@@ -116,21 +107,4 @@ def _translated(model: Model, inputs: np.ndarray, style: Style) -> np.ndarray:
 
 
 def _files(grids: Mapping[str, list[list[Cell]]]) -> dict[str, bytes]:
-    return {name: encode_png(np.asarray(_draw(rows))) for name, rows in grids.items() if rows}
-
-
-def _draw(rows: list[list[Cell]]) -> Image.Image:
-    size = len(rows[0][0].pixels)
-    side = size * -(-LEAST_CELL // size)
-    across, down = side + GAP, side + CAPTION
-    sheet = Image.new("RGB", (max(map(len, rows)) * across + GAP, len(rows) * down + GAP), "white")
-    canvas = ImageDraw.Draw(sheet)
-    for y, row in enumerate(rows):
-        for x, cell in enumerate(row):
-            left, top = GAP + x * across, y * down
-            picture = as_image(np.rint(cell.pixels).astype(np.uint8)).resize(
-                (side, side), Image.Resampling.NEAREST
-            )
-            sheet.paste(picture, (left, top + CAPTION))
-            canvas.text((left, top + GAP), cell.caption[: side // 7], fill="black", font_size=12)
-    return sheet
+    return {name: draw_sheet(rows) for name, rows in grids.items() if rows}

@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import jinja2
+import numpy as np
 from PIL import Image
+
+from i2i.report.sheets import read_sheet
 
 WIDEST = 1600
 
@@ -19,7 +22,7 @@ def render(view: Mapping[str, Any]) -> bytes:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"svg": _svg, "picture": _picture}
+    environment.filters |= {"svg": _svg, "picture": _picture, "cells": read_sheet}
     return environment.get_template("report.html").render(view).encode()
 
 
@@ -27,9 +30,9 @@ def _svg(data: bytes) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(data).decode()}"
 
 
-def _picture(png: bytes) -> str:
-    """As WebP, a tenth of the size."""
-    image = Image.open(io.BytesIO(png))
+def _picture(pixels: np.ndarray) -> str:
+    """The picture as WebP, which takes a tenth of PNG's space."""
+    image = Image.fromarray(pixels)
     image.thumbnail((WIDEST, 8 * WIDEST))
     image.save(file := io.BytesIO(), "WEBP", quality=92, method=2)
     return f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"

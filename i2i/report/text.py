@@ -41,7 +41,9 @@ FORMATS |= dict.fromkeys(("fid", "kid", "dino_kid", "colour", "interpolation_fid
 FORMATS |= dict.fromkeys(("map", "pixel_accuracy", "class_accuracy"), ".1f")
 FORMATS |= {"path_correlation_p": ".1g"}
 MAIN_SCORES = ("fid", "kid", "dino_kid", "colour", "structure", "diversity")
-SCORE_HEADINGS = tuple(HEADINGS[name] for name in MAIN_SCORES)
+LOWER_IS_BETTER = {"fid", "kid", "dino_kid", "colour", "structure", "interpolation_fid"}
+HIGHER_IS_BETTER = {"diversity", "brightness", "inception_score", "precision", "recall", "lpips"}
+HIGHER_IS_BETTER |= {"psnr", "ssim", "map", "pixel_accuracy", "class_accuracy"}
 MOST_NAMED = 20
 
 # Markup is off because much of this text comes from the user's file names.
@@ -73,7 +75,7 @@ def show_measurement(measurement: Measurement) -> None:
             for mode, scores in each.modes.items()
             if mode != UNTRANSLATED
         ]
-        show_table(("direction", "mode", *SCORE_HEADINGS), by_direction)
+        show_table(("direction", "mode", *score_headings()), by_direction)
     for warning in warnings(measurement):
         say(warning)
 
@@ -82,12 +84,23 @@ def warnings(test: Measurement) -> list[str]:
     return [*[NOT_BETTER] * (not test.beats_untranslated), *filter(None, [test.protocol.caveat])]
 
 
+def heading(score: str) -> str:
+    """A score's name in a table, with an arrow that points the better way."""
+    arrow = " ↓" if score in LOWER_IS_BETTER else " ↑" if score in HIGHER_IS_BETTER else ""
+    return HEADINGS[score] + arrow
+
+
+def score_headings() -> list[str]:
+    """The headings of `score_cells`."""
+    return [heading(score) for score in MAIN_SCORES]
+
+
 def score_grid(columns: Mapping[str, Scores]) -> list[list[str]]:
     """The headings, and then a row for each score that was measured."""
     rows = [["score", *columns]]
-    for name, heading in HEADINGS.items():
+    for name in HEADINGS:
         if any(getattr(scores, name) is not None for scores in columns.values()):
-            rows.append([heading, *(_cell(scores, name) for scores in columns.values())])
+            rows.append([heading(name), *(_cell(scores, name) for scores in columns.values())])
     return rows
 
 
@@ -102,7 +115,7 @@ def show_rejected(rejected: Sequence[Any]) -> None:
 
 def score_cells(scores: Scores | None) -> list[str]:
     if scores is None:
-        return ["-"] * len(SCORE_HEADINGS)
+        return ["-"] * len(MAIN_SCORES)
     return [_cell(scores, name) for name in MAIN_SCORES]
 
 
@@ -130,6 +143,11 @@ def number(score: str, value: float | None) -> str:
 def markdown_literal(text: str) -> str:
     """Names come from the user's files, and must not be read as Markdown or HTML."""
     return re.sub(r"([\\`*_\[\]<>&|#!~$])", r"\\\1", " ".join(text.split()))
+
+
+def without_paths(text: str) -> str:
+    """The text with each absolute local path cut to its last name, for files that are handed on."""
+    return re.sub(r"""(?<![\w:/.])(/[^\s/'":]+)+/""", "", text)
 
 
 def searched_values(values: Mapping[str, object]) -> str:

@@ -4,8 +4,8 @@ import math
 import time
 from dataclasses import dataclass, field
 
+from i2i.results.records import TrialRecord
 from i2i.settings import Settings
-from i2i.stages.records import TrialRecord
 from i2i.stages.space import planned_work
 
 

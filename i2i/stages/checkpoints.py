@@ -12,7 +12,7 @@ from safetensors.torch import load
 from i2i.errors import UserError
 from i2i.inference.files import write_tensors
 from i2i.methods.base import Tensors
-from i2i.stages.records import TrialFolder, TrialRecord
+from i2i.results.records import TrialFolder, TrialRecord
 
 MOST_WAITING = 2  # Each holds a copy of the training state in the host's memory.
 Write = Callable[[], object]
@@ -52,7 +52,7 @@ class Checkpoints:
                 states[record.step] = write_tensors(self.folder.state(record.step), state)
             # While there is training to lose, the state before stands in for a damaged last one.
             record.states = dict(sorted(states.items())[-1 if record.ended else -2 :])
-            record.write(self.folder.record_file)
+            self.folder.write_record(record)
             self.stored = record
             self.folder.tidy(record)
 

@@ -4,6 +4,7 @@ import itertools
 import logging
 import os
 import secrets
+import shutil
 import site
 import sys
 import tempfile
@@ -68,6 +69,7 @@ class Cluster(ExitStack):
             return
         # Ray prints its internal warnings there. They stay in its own logs.
         self.enter_context(redirect_stdout(self.enter_context(Path(os.devnull).open("w"))))  # noqa: SIM115
+        after_shutdown = self.enter_context(ExitStack())
         self.callback(ray.shutdown)
         if not is_embedded():
             ray.init(**QUIET)
@@ -89,9 +91,16 @@ class Cluster(ExitStack):
         }
         self.enter_context(environment(session))
         with environment({"HOME": home}):
-            ray.init(
+            context = ray.init(
                 "local", include_dashboard=False, runtime_env={"env_vars": for_workers}, **QUIET
             )
+        session_folder = context.address_info["session_dir"]  # type: ignore[attr-defined]
+
+        @after_shutdown.push
+        def remove_session(kind: type[BaseException] | None, *_: object) -> None:
+            """Deletes Ray's temporary folder, unless its logs may explain an unforeseen error."""
+            if kind is None or issubclass(kind, UserError | KeyboardInterrupt | SystemExit):
+                shutil.rmtree(session_folder, ignore_errors=True)
 
 
 def worker_task(function: Callable[..., Any], allocation: Allocation, *, reuse: bool) -> Any:

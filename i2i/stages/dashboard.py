@@ -15,13 +15,15 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 import optuna_dashboard
 from optuna.artifacts.exceptions import ArtifactNotFound
 from optuna.storages.journal import JournalStorage
+from optuna.trial import FrozenTrial
 from tensorboard import default, program
 
 from i2i.errors import UserError
 from i2i.report.text import say
+from i2i.results.best import best_so_far
+from i2i.results.records import SweepFolder
 from i2i.stages.events import Events
 from i2i.stages.journal import ObjectJournal
-from i2i.stages.records import SweepFolder
 from i2i.storage import StorageError
 
 HOST = "127.0.0.1"
@@ -39,6 +41,21 @@ class WatchedJournal(ObjectJournal):
         if time.monotonic() - self.looked > 1 or log_number_from < self.length:
             yield from super().read_logs(log_number_from)
             self.looked = time.monotonic()
+
+
+class WatchedStudies(JournalStorage):
+    """The studies, with the best trial by i2i's rule. Optuna's own would not break ties."""
+
+    def __init__(self, sweep: SweepFolder) -> None:
+        super().__init__(WatchedJournal(sweep.journal))
+        self.sweep = sweep
+
+    def get_best_trial(self, study_id: int) -> FrozenTrial:
+        trials = {each.user_attrs.get("trial"): each for each in self.get_all_trials(study_id)}
+        own = [record for record in self.sweep.records() if record.id in trials]
+        for winner in best_so_far(own).values():
+            return trials[winner.id]
+        return super().get_best_trial(study_id)
 
 
 class SampleGrids:
@@ -100,7 +117,7 @@ def dashboards(
             sweep, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="i2i-")))
         )
         events.follow()
-        studies = JournalStorage(WatchedJournal(sweep.journal))
+        studies = WatchedStudies(sweep)
         applications = {
             # Only the driver may write to the journal.
             "optuna": guarded(optuna_dashboard.wsgi(studies, SampleGrids(sweep)), ("GET", "HEAD")),

@@ -13,8 +13,8 @@ from i2i.metrics.evaluator import Evaluator, Findings
 from i2i.metrics.scores import UNTRANSLATED, Measurement
 from i2i.metrics.yardsticks import Yardsticks
 from i2i.report.grids import before_and_after, comparison, paper_grids, sample_grids
+from i2i.results.records import CHANGED_MOST, COMPARISON, SOURCES, most_changed
 from i2i.stages.jobs import Task
-from i2i.stages.records import CHANGED_MOST, COMPARISON, SOURCES, most_changed
 from i2i.stages.tables import as_parquet
 from i2i.training.device import Execution
 

@@ -12,8 +12,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from i2i.report.text import searched_values
-from i2i.stages.overview import Overview
-from i2i.stages.records import SweepFolder, TrialFolder, TrialRecord
+from i2i.results.overview import Overview
+from i2i.results.records import SweepFolder, TrialFolder, TrialRecord
 from i2i.stages.tables import read_rows
 
 LONGEST_NAME = 200
@@ -28,7 +28,9 @@ class Run:
 
     def follow(self, folder: TrialFolder, record: TrialRecord) -> None:
         # A trial that goes back to a checkpoint repeats itself, so later steps alone are new.
-        for row in read_rows(folder.losses) if folder.losses.exists() else []:
+        rows = read_rows(folder.losses) if folder.losses.exists() else []
+        times = {row["step"]: row["time"] for row in rows}
+        for row in rows:
             if (step := row.pop("step")) > self.last_loss:
                 self._add(step, row.pop("time"), _scalars(row))
                 self.last_loss = step
@@ -36,7 +38,9 @@ class Run:
             if step > self.last_validation:
                 scores = measurement.main.model_dump(exclude={"outputs_per_source"})
                 values = _scalars({f"scores/{name}": value for name, value in scores.items()})
-                self._add(step, time.time(), [*values, _picture(folder.samples(step).read())])
+                # A budget can end a trial between two rows, so the row before gives the time.
+                at = max((when for n, when in times.items() if n <= step), default=time.time())
+                self._add(step, at, [*values, _picture(folder.samples(step).read())])
                 self.last_validation = step
         self.ended = record.ended
 

@@ -6,9 +6,9 @@ from i2i.inference.card import ModelCard
 from i2i.metrics.scores import Measurement
 from i2i.report.experiment_table import ExperimentTable, score_of
 from i2i.report.text import say, show_table
+from i2i.results.records import TrialRecord
 from i2i.settings import Settings
 from i2i.stages.publish import Publisher
-from i2i.stages.records import TrialRecord
 from i2i.storage import Location
 
 CRITIC_SCORES = ("d_real", "d_real_deviation", "d_fake", "d_fake_deviation", "gamma")

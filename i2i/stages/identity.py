@@ -10,61 +10,94 @@ import json
 import re
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
-from i2i.data.shards import Manifest
+from i2i.data.shards import Dataset
 from i2i.errors import UserError
 from i2i.methods import METHODS
 from i2i.report.text import say
+from i2i.results.records import Identity, SweepFolder
 from i2i.settings import Settings
 from i2i.stages.demo import DATA_NAMES
-from i2i.stages.records import Identity, SweepFolder
-from i2i.storage import Location
+from i2i.stages.earlier_data import data_change
+from i2i.storage import Damaged, Location
 
 DIGEST_DIGITS = 8
 UNSET = "not set"
 
 
 def find_sweep(
-    root: Location, settings: Settings, data: Manifest, weights: dict[str, str]
+    root: Location, settings: Settings, data: Dataset, weights: dict[str, str]
 ) -> SweepFolder:
     """Finds the stored sweep with this identity, or creates it.
 
     A sweep that was asked for by name is refused if its identity is another.
     """
-    identity = {"data": data.fingerprint} | settings.identity()
+    identity = {"data": data.manifest.fingerprint} | settings.identity()
     identity |= {f"weights.{name}": sha256 for name, sha256 in weights.items()}
-    name = settings.name
-    if name is None:
-        earlier = _unnamed_sweeps(root, DATA_NAMES if settings.data is None else (data.name,))
+    document = Identity(settings=identity).model_dump_json(indent=2).encode()
+    if settings.name is None:
+        earlier = _unnamed_sweeps(root)
         for sweep, stored in earlier.items():
             if not _differences(stored, identity):
                 return sweep
-        for sweep, stored in earlier.items():
-            same_data = stored["data"] == data.fingerprint or settings.data is None
-            if same_data and (remedy := _other_networks(sweep, stored, identity)):
-                say(f"This is a new sweep. An earlier one on this data is {sweep.location}")
-                say(remedy)
-        name = f"{data.name}-{_digest(identity)}"
+        sweep = SweepFolder(root / "sweeps" / f"{data.manifest.name}-{_digest(identity)}")
+        _tell_of(earlier, identity, data, is_demo=settings.data is None)
+        if sweep not in earlier:
+            sweep.identity.write(document)  # Its name vouches for it, so a damaged one is replaced.
+    else:
+        sweep = SweepFolder(root / "sweeps" / settings.name)
+        sweep.identity.create(document)
 
-    sweep = SweepFolder(root / "sweeps" / name)
-    sweep.identity.create(Identity(settings=identity).model_dump_json(indent=2).encode())
-    stored = Identity.read(sweep.identity).settings
+    try:
+        stored = Identity.read(sweep.identity).settings
+    except Damaged as error:
+        config = shlex.quote(str(sweep.config))
+        raise Damaged(f"{error}. Delete it, and continue with --config {config}") from error
     if differences := _differences(stored, identity):
         heading = f"{sweep.location} was started with other data or settings:"
+        if stored["data"] != identity["data"] and (
+            change := data_change(root, stored["data"], data)
+        ):
+            differences.append(f"  Since then: {change.description}")
         remedy = _other_networks(sweep, stored, identity) or "Use the old ones, or another --name."
         raise UserError("\n".join([heading, *differences, remedy]))
     return sweep
 
 
-def _unnamed_sweeps(
-    root: Location, data_names: tuple[str, ...]
-) -> dict[SweepFolder, dict[str, Any]]:
-    """The identities of the sweeps that were named after these data sets."""
-    pattern = f"({'|'.join(map(re.escape, data_names))})-[0-9a-f]{{{DIGEST_DIGITS}}}"
-    names = sorted(name for name in (root / "sweeps").children() if re.fullmatch(pattern, name))
-    sweeps = (SweepFolder(root / "sweeps" / name) for name in names)
-    return {s: Identity.read(s.identity).settings for s in sweeps if s.identity.exists()}
+def _unnamed_sweeps(root: Location) -> dict[SweepFolder, dict[str, Any]]:
+    """The identities of the sweeps that i2i named. Those that cannot be read are passed over."""
+    names = (root / "sweeps").children()
+    identities = {}
+    for name in filter(re.compile(f".+-[0-9a-f]{{{DIGEST_DIGITS}}}").fullmatch, names):
+        with suppress(FileNotFoundError, Damaged):
+            sweep = SweepFolder(root / "sweeps" / name)
+            identities[sweep] = Identity.read(sweep.identity).settings
+    return identities
+
+
+def _tell_of(
+    earlier: Mapping[SweepFolder, Mapping[str, Any]],
+    identity: Mapping[str, Any],
+    data: Dataset,
+    is_demo: bool,
+) -> None:
+    """Names the earlier sweeps that the user may have meant to continue."""
+    for sweep, stored in earlier.items():
+        data_name = sweep.location.name.rpartition("-")[0]
+        if stored["data"] == identity["data"] or (is_demo and data_name in DATA_NAMES):
+            if remedy := _other_networks(sweep, stored, identity):
+                say(f"This is a new sweep. An earlier one on this data is {sweep.location}")
+                say(remedy)
+            continue
+        change = data_change(sweep.location.parent.parent, stored["data"], data)
+        if change and (data_name == data.manifest.name or change.shared >= 0.5):
+            say(f"This is a new sweep, since the data has changed: {change.description}.")
+            say(f"The earlier one is {sweep.location}")
+            config = shlex.quote(str(sweep.config))
+            old_data = shlex.quote(str(change.earlier))
+            say(f"To continue that, use --config {config} --data {old_data}")
 
 
 def _changed_from_defaults(identity: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,6 @@ from i2i.report.data import show_summaries
 from i2i.report.text import say, show_rejected
 from i2i.stages.capacity import live_nodes
 from i2i.stages.cluster import TASK_RETRIES, Cluster, beside_driver, gather
-from i2i.storage import Location
 
 # Up to this much, the driver's threads have finished before Ray's workers would have started.
 SMALL_FILES = 10_000
@@ -26,14 +25,14 @@ SMALL_BYTES = 2**29
 
 def ingest(found: Dataset | Source, cluster: Cluster) -> Dataset:
     if isinstance(found, Dataset):
-        dataset = found
+        (dataset := found).check_complete()
     elif known := found.ingested():
         say(f"Already ingested: {(dataset := known).location}")
     else:
         say(f"Ingesting {found.called}")
         with found.opened() as layout:
             patient = replace(layout, source=layout.source.patiently())
-            dataset = _store(patient, found.listing, cluster)
+            dataset = _store(patient, found, cluster)
         Seen(fingerprint=dataset.manifest.fingerprint).write(found.listing)
     counts = dataset.manifest.counts
     show_summaries(dataset.manifest)
@@ -43,7 +42,7 @@ def ingest(found: Dataset | Source, cluster: Cluster) -> Dataset:
     return dataset
 
 
-def _store(layout: Layout, listing: Location, cluster: Cluster) -> Dataset:
+def _store(layout: Layout, found: Source, cluster: Cluster) -> Dataset:
     source, files = layout.source, [item.file for items in layout.groups.values() for item in items]
     small = len(files) <= SMALL_FILES and sum(file.size for file in files) <= SMALL_BYTES
 
@@ -62,4 +61,5 @@ def _store(layout: Layout, listing: Location, cluster: Cluster) -> Dataset:
             at_once = os.cpu_count() or 1
         return ahead(lambda job: gather([task.remote(*job)])[0], jobs, at_once)
 
-    return pack(layout, listing, on_threads if small and source.is_local else on_ray)
+    starmap = on_threads if small and source.is_local else on_ray
+    return pack(layout, found.listing, starmap, found.datasets)

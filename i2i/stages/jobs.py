@@ -10,8 +10,8 @@ from i2i.data.splits import LEAST_IMAGES, Splits
 from i2i.data.tones import Look, Tones
 from i2i.errors import UserError
 from i2i.methods.settings import MethodSettings
+from i2i.results.records import SweepFolder, TrialRecord
 from i2i.stages.budget import Allowance
-from i2i.stages.records import SweepFolder, TrialRecord
 from i2i.stages.start import Start
 from i2i.storage import Location
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +10,11 @@ import optuna
 from optuna.storages.journal import BaseJournalBackend, JournalStorage
 
 from i2i.data.ahead import ahead, threads_for
-from i2i.storage import Location
+from i2i.report.text import say
+from i2i.storage import Damaged, Location
+
+ENTRY = re.compile(r"\d{8}\.json")
+REMEDY = "The sweep's command rebuilds the journal from the trials' records."
 
 
 class ObjectJournal(BaseJournalBackend):
@@ -19,19 +24,27 @@ class ObjectJournal(BaseJournalBackend):
 
     def read_logs(self, log_number_from: int) -> Iterator[dict[str, Any]]:
         if log_number_from == 0:  # A long journal is slow to read one request after another.
-            names = [name for name in self.folder.children() if name.endswith(".json")]
-            stored = [self._entry(n) for n in range(len(names))]
-            for data in ahead(Location.read, stored, threads_for(self.folder)):
+            numbers = [int(name[:-5]) for name in self.folder.children() if ENTRY.fullmatch(name)]
+            known = range(max(numbers, default=-1) + 1)
+            for log in ahead(self._read, known, threads_for(self.folder)):
+                if log is None:
+                    raise Damaged(f"{self._entry(log_number_from)} is missing. {REMEDY}")
                 log_number_from += 1
                 self.length = max(self.length, log_number_from)
-                yield json.loads(data)
+                yield log
         for number in itertools.count(log_number_from):
-            try:
-                data = self._entry(number).read()
-            except FileNotFoundError:
+            if (log := self._read(number)) is None:
                 return
             self.length = max(self.length, number + 1)
-            yield json.loads(data)
+            yield log
+
+    def _read(self, number: int) -> dict[str, Any] | None:
+        try:
+            return json.loads(self._entry(number).read())
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            raise Damaged(f"{self._entry(number)} is damaged. {REMEDY}") from error
 
     def append_logs(self, logs: list[dict[str, Any]]) -> None:
         for log in logs:
@@ -41,6 +54,17 @@ class ObjectJournal(BaseJournalBackend):
 
     def _entry(self, number: int) -> Location:
         return self.folder / f"{number:08d}.json"
+
+
+def discard_if_damaged(folder: Location) -> None:
+    """Deletes a journal that cannot be read. Each study then takes up its trials' records."""
+    try:
+        list(ObjectJournal(folder).read_logs(0))
+    except Damaged:
+        say(f"{folder} is damaged, so it is rebuilt from the trials' records.")
+        # From the first entry on, so that what an interruption leaves has a gap, and is damaged.
+        for name in folder.children():
+            (folder / name).delete()
 
 
 def open_journal(folder: Location) -> JournalStorage:

@@ -13,8 +13,8 @@ from i2i.data.shards import printable
 from i2i.errors import UserError
 from i2i.metrics.scores import MODES
 from i2i.report.text import HEADINGS, say, show_table
+from i2i.results.records import Launch, PlannedStage, SweepFolder
 from i2i.settings import Settings
-from i2i.stages.records import Launch, PlannedStage, SweepFolder
 from i2i.stages.space import planned_work
 from i2i.storage import Location
 

@@ -5,19 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from i2i.config import ComputeSettings
-from i2i.inference.card import CARD, WEIGHTS, ModelCard, copy_model, read_card
+from i2i.inference.card import CARD, ModelCard, copy_model, is_whole, read_card
 from i2i.metrics.scores import Measurement
 from i2i.report.model_card import model_readme
-from i2i.report.text import say
+from i2i.report.text import say, without_paths
+from i2i.results.records import README, Pointer, SweepFolder, TrialRecord
 from i2i.stages.cluster import Cluster
 from i2i.stages.jobs import Task
-from i2i.stages.records import Pointer, SweepFolder, TrialRecord
 from i2i.stages.tables import write_rows
 from i2i.stages.worker import assess_on_test
 from i2i.storage import Location
 
 RESULTS = "results.parquet"
-README = "README.md"
 
 
 @dataclass(frozen=True)
@@ -30,15 +29,16 @@ class Publisher:
     cluster: Cluster
 
     def tested(self, records: list[TrialRecord]) -> dict[str, ModelCard]:
-        """Each trial's best model with its test, in a folder that is written only once."""
-        folders = {record.id: self._folder(record) for record in records}
-        if left := [record for record in records if not (folders[record.id] / README).exists()]:
+        """Each trial's best model with its test, in a folder that only damage has rewritten."""
+        folders = {record.id: self.sweep.tested_model(record) for record in records}
+        if left := [record for record in records if not _is_tested(folders[record.id])]:
             say(f"Testing {', '.join(record.id for record in left)}")
-            calls = [(self.task, self._source(record)) for record in left]
+            calls = [(self.task, self.sweep.best_model(record)) for record in left]
             for number, (test, files) in self.cluster.on_workers(
                 assess_on_test, self.compute, calls
             ):
-                source, folder = self._source(left[number]), folders[left[number].id]
+                source, folder = self.sweep.best_model(left[number]), folders[left[number].id]
+                (folder / README).delete()  # It marks the folder as finished.
                 card = copy_model(source, folder).model_copy(update={"test": test})
                 for name, data in files.items():
                     (folder / name).write(data)
@@ -47,25 +47,21 @@ class Publisher:
         return {trial: read_card(folder) for trial, folder in folders.items()}
 
     def publish(self, winner: TrialRecord, records: list[TrialRecord]) -> ModelCard:
-        card, published = self.tested([winner])[winner.id], self._folder(winner)
+        card, published = self.tested([winner])[winner.id], self.sweep.tested_model(winner)
         pointer, best = self.sweep.pointer(winner.method), self.sweep.best(winner.method)
         rows = result_rows(records, {winner.id: card}, {winner.id})
         write_rows(published / RESULTS, rows)
-        current = pointer.exists() and Pointer.read(pointer).model == published.name
-        if current and (best / CARD).exists():
+        Pointer(model=published.name).write(pointer)
+        if is_whole(best) and read_card(best) == card:
             write_rows(best / RESULTS, rows)
         else:
             (best / CARD).delete()  # Marks the copy unfinished while it is half old and half new.
-            Pointer(model=published.name).write(pointer)
             copy_model(published, best)
         return card
 
-    def _source(self, record: TrialRecord) -> Location:
-        return self.sweep.trial(record.id).model(record.best_step or 0)
 
-    def _folder(self, record: TrialRecord) -> Location:
-        checksum = read_card(self._source(record)).checksums[WEIGHTS]
-        return self.sweep.published(f"{record.id}-{checksum[:12]}")
+def _is_tested(folder: Location) -> bool:
+    return (folder / README).exists() and is_whole(folder)
 
 
 def result_rows(
@@ -77,6 +73,7 @@ def result_rows(
         test = tested[record.id].test if record.id in tested else None
         row: dict[str, Any] = {"trial": record.id, "winner": record.id in winners}
         row |= record.model_dump(exclude={"format", "id", "values", "validations", "states"})
+        row["error"] = record.error and without_paths(record.error)
         row["warnings"] = "; ".join(record.warnings)
         row |= {f"{record.method}.{name}": value for name, value in record.values.items()}
         if record.best_step:

@@ -1,7 +1,6 @@
 """Gathers what report.html shows, and keeps it fresh while a sweep runs."""
 
 import io
-import shlex
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,8 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from i2i.data.images import encode_png
 from i2i.data.shards import Manifest
+from i2i.errors import UserError
 from i2i.methods import METHODS
 from i2i.metrics.scores import Protocol, tied
 from i2i.report import charts
@@ -27,9 +26,11 @@ from i2i.report.text import (
     score_grid,
     searched_values,
     warnings,
+    without_paths,
 )
-from i2i.stages.overview import Overview
-from i2i.stages.records import (
+from i2i.results.best import contenders
+from i2i.results.overview import Overview
+from i2i.results.records import (
     CHANGED_MOST,
     SAMPLES,
     SOURCES,
@@ -37,9 +38,9 @@ from i2i.stages.records import (
     TrialRecord,
     most_changed,
 )
-from i2i.stages.status import TRIAL_HEADINGS, remarks, trial_cells
+from i2i.stages.status import TRIAL_HEADINGS, TRIALS_NOTE, remarks, trial_cells
 from i2i.stages.tables import read_rows
-from i2i.storage import Location, StorageError
+from i2i.storage import Location
 
 MOST_ROWS = 12
 REST_FACTOR = 10  # After writing it, so that a long sweep's report takes a tenth of a core at most.
@@ -66,7 +67,7 @@ def fresh_report(sweep: SweepFolder, manifest: Manifest) -> Iterator[Callable[[]
             asked.clear()
             started = time.monotonic()
             # A trial that ends removes files that were about to be read, and then asks again.
-            with suppress(StorageError, FileNotFoundError):
+            with suppress(UserError, FileNotFoundError):
                 write_report(sweep, manifest)
             finished.wait(REST_FACTOR * (time.monotonic() - started))
 
@@ -79,6 +80,17 @@ def fresh_report(sweep: SweepFolder, manifest: Manifest) -> Iterator[Callable[[]
     writer.join()  # Not after Ctrl-C, which must not wait for a store that is down.
 
 
+@contextmanager
+def last_report(sweep: SweepFolder, manifest: Manifest) -> Iterator[None]:
+    """Rewrites the report if the sweep stops early, so that it does not go on saying "Running"."""
+    try:
+        yield
+    except BaseException:
+        with suppress(UserError, FileNotFoundError):  # It does not wait for a store that is down.
+            write_report(SweepFolder(sweep.location.patiently(False)), manifest)
+        raise
+
+
 def write_report(
     sweep: SweepFolder, manifest: Manifest, table: ExperimentTable | None = None
 ) -> None:
@@ -86,12 +98,13 @@ def write_report(
     records = overview.records
     view = {
         "name": sweep.location.name,
-        "headline": overview.headline(),
+        "headline": overview.headline(with_time_left=False),
         "written": time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
         "methods": [_method(overview, best) for best in overview.best.values()],
         "experiment": table,
         "trials": [TRIAL_HEADINGS, *(trial_cells(overview, record) for record in records)],
-        "remarks": [f"{record.id} {remark}" for record in records for remark in remarks(record)],
+        "remarks": [without_paths(f"{r.id} {remark}") for r in records for remark in remarks(r)],
+        "trials_note": TRIALS_NOTE,
         "data": summary_grid(manifest),
         "facts": _facts(overview, manifest),
     }
@@ -100,21 +113,20 @@ def write_report(
 
 def _method(overview: Overview, best: TrialRecord) -> dict[str, Any]:
     sweep, name = overview.sweep, best.method
-    own = [r for r in overview.records if r.method == name and r.state != "failed"]
+    own = contenders(overview.records, name)
+    numbers = [r.id for r in overview.records if r.method == name].index
     points = [
-        charts.Point(r.id, r.values, r.best_scores, _curve(r), wins=r.id == best.id)
+        charts.Point(
+            r.id, r.values, r.best_scores, _curve(r), r.id == best.id, numbers(r.id), r.state
+        )
         for r in own
         if r.best_scores
     ]
     points.sort(key=lambda point: (not point.wins, point.scores.realism))
-    card = overview.published.get(name)
-    test = card.test if card and card.trial == best.id else None
-    model = (
-        overview.published_folders[name]
-        if test
-        else sweep.trial(best.id).model(best.best_step or 0)
-    )
-    pull = f"i2i pull {shlex.quote(str(sweep.location))}"
+    test = overview.published[name].test if overview.is_published(best) else None
+    model = overview.published_folders[name] if test else sweep.best_model(best)
+    # The report is copied and moved with its models, so it does not say where the sweep is.
+    pull, out = "i2i pull SWEEP", f"models/{sweep.location.name}"
     return {
         "name": name,
         "trial": best.id,
@@ -123,13 +135,15 @@ def _method(overview: Overview, best: TrialRecord) -> dict[str, Any]:
             *(warnings(test) if test else []),
             *(f"At its last validation it {w}." for w in best.warnings),
         ],
-        "pull": f"{pull} --method {name} --out models",
+        "pull": f"{pull} --method {name} --out {out}"
+        if test
+        else f"{pull} --trial {best.id} --out {out}/{best.id}",
         "test": test and score_grid(test.modes),
         "charts": _charts(name, points),
         "front": {
             f"{p.name}: {searched_values(p.values)}; {realism_phrase(p.scores)}, and "
             f"structure is {number('structure', p.scores.structure)}": (
-                f"{pull} --trial {p.name} --out {p.name}"
+                f"{pull} --trial {p.name} --out {out}/{p.name}"
             )
             for p in charts.pareto_front(points, "structure")
         },
@@ -184,13 +198,13 @@ def _charts(method: str, points: list[charts.Point]) -> dict[str, bytes]:
     return drawn
 
 
-def _rows(sweep: SweepFolder, records: list[TrialRecord]) -> dict[str, bytes]:
-    rows: dict[str, bytes] = {}
+def _rows(sweep: SweepFolder, records: list[TrialRecord]) -> dict[str, np.ndarray]:
+    rows: dict[str, np.ndarray] = {}
     for record in records:
         if not (file := sweep.trial(record.id).comparison(record.best_step or 0)).exists():
             continue
         both = file.read()
-        inputs, outputs = map(encode_png, np.vsplit(np.asarray(Image.open(io.BytesIO(both))), 2))
+        inputs, outputs = np.vsplit(np.asarray(Image.open(io.BytesIO(both))), 2)
         rows.setdefault("validation inputs", inputs)
         rows[f"{record.id}: {searched_values(record.values)}"] = outputs
     return rows
@@ -213,11 +227,17 @@ def _facts(overview: Overview, manifest: Manifest) -> dict[str, list[str]]:
     } | {
         f"{name.upper()} test": c.test.protocol for name, c in overview.published.items() if c.test
     }
-    rejected = [f"{file.path}: {file.reason}" for file in manifest.rejected[:MOST_NAMED]]
+    rejected = [
+        without_paths(f"{file.path}: {file.reason}") for file in manifest.rejected[:MOST_NAMED]
+    ]
     more = len(manifest.rejected) - MOST_NAMED
     workers = duration(sum(record.cpu_worker_seconds for record in records))
     return {
-        "Data": [launch.data],
+        "Data": [
+            f"{manifest.name}, with the fingerprint {manifest.fingerprint}. Where the data has no "
+            "validation or test folder, those images are held out of its training folder.",
+            *manifest.notes,
+        ],
         "Left out": rejected + [f"and {more:,} more"] * (more > 0),
         "Protocols": [
             f"{use}: {_protocol(protocol)}" for use, protocol in sorted(protocols.items())

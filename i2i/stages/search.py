@@ -15,19 +15,19 @@ from ray.tune.search import Searcher
 from ray.tune.trainable import wrap_function
 
 from i2i.methods.settings import MethodSettings
-from i2i.metrics.scores import choose
 from i2i.report.progress import Progress, stage_progress
 from i2i.report.text import realism_phrase, say, searched_values
+from i2i.results.best import best_to_fork
+from i2i.results.records import SweepFolder, TrialRecord
 from i2i.settings import Settings
 from i2i.stages import is_embedded
 from i2i.stages.budget import Allowance, Budget, Purse
 from i2i.stages.capacity import Allocation
 from i2i.stages.cluster import Cluster, beside_driver, environment
 from i2i.stages.jobs import Task, TrialJob
-from i2i.stages.records import SweepFolder, TrialRecord
 from i2i.stages.space import planned_work, space_of
 from i2i.stages.study import Halving, Study, rung_steps
-from i2i.stages.trackers import tracker_callbacks
+from i2i.stages.trackers import only_asked_trackers, tracker_callbacks
 from i2i.stages.train import train
 from i2i.stages.worker import prepare_scoring
 
@@ -211,11 +211,7 @@ class Search:
             self.stages_begun += 1
             name = f"{parent.id}-{stage.name}" if parent else method
             study = Study(self.sweep.journal, name, space_of(settings, base, stage))
-            for number in study.unfinished():  # The last driver may have died just after a trial.
-                folder = self.sweep.trial(study.trial_id(number))
-                if record := folder.record():
-                    study.record(number, record)
-                    folder.tidy(record)
+            study.catch_up(self.sweep)
             wanted, crashed = study.space.trials(settings.trials), len(self.crashed)
             allowance = self.budget.for_stage(method, stage.name, self.sweep.records())
             if study.left(wanted) and not allowance.is_spent():
@@ -227,14 +223,9 @@ class Search:
                 )
                 self._tune(study, plan, wanted, allowance)
             self.over_budget |= study.left(wanted) > len(self.crashed) - crashed
-            # A fork starts from a trial's last state, so that is the one to compare.
-            own = {study.trial_id(number) for number in range(study.started())}
-            records = self.sweep.records()
-            complete = {r.id: r for r in records if r.id in own and r.state == "complete"}
-            if not complete or settings.experiment.variants:
+            own = study.catch_up(self.sweep)
+            if settings.experiment.variants or not (parent := best_to_fork(own)):
                 return
-            last = {name: r.validations[r.step].main for name, r in complete.items()}
-            parent = complete[choose(last, base.tie_break)]
             base = base.with_values(parent.values)
 
     def _tune(self, study: Study, plan: StagePlan, wanted: int, allowance: Allowance) -> None:
@@ -265,6 +256,7 @@ class Search:
             stage_progress(label, left) as progress,
             tempfile.TemporaryDirectory(prefix="i2i-tune-") as scratch,
             environment(TUNE_ENVIRONMENT),
+            only_asked_trackers(),
         ):
             searcher = StudySearcher(study, plan, wanted, progress, purse, self.changed)
             tune.Tuner(

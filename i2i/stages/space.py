@@ -63,25 +63,31 @@ class Space:
     def __init__(self, settings: MethodSettings, ranges: Mapping[str, Range]) -> None:
         self.given = {name: getattr(settings, name) for name in ranges}
         self.axes = [_axis(settings, name, values) for name, values in ranges.items()]
-        self.grid: list[dict[str, Any]] | None = None
-        choices = [axis.values for axis in self.axes if isinstance(axis, Choices)]
-        if len(choices) == len(self.axes):
-            points = (dict(zip(ranges, keys, strict=True)) for keys in itertools.product(*choices))
-            first = {name: _scalar(value) for name, value in self.given.items()}
-            self.grid = [first, *(point for point in points if point != first)]
+        self.choices = [axis.values for axis in self.axes if isinstance(axis, Choices)]
+        self.is_grid = len(self.choices) == len(self.axes)
+
+    def _grid(self) -> Iterator[dict[str, Any]]:
+        """The given settings and then every other combination. There may be billions."""
+        yield (first := {name: _scalar(value) for name, value in self.given.items()})
+        for keys in itertools.product(*self.choices):
+            if (point := dict(zip(first, keys, strict=True))) != first:
+                yield point
 
     def trials(self, wanted: int) -> int:
-        return min(wanted, len(self.grid)) if self.grid else wanted
+        return sum(1 for _ in itertools.islice(self._grid(), wanted)) if self.is_grid else wanted
 
-    def fixed(self, number: int) -> dict[str, Any]:
+    def fixed(self, number: int, stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Parameters that are not left to Optuna's sampler, which has nothing to go on yet.
 
+        A trial that has run keeps its `stored` values.
         Steps of an irrational share of each range cover it evenly however many are taken.
         """
         if number == 0:
             return {axis.name: _scalar(self.given[axis.name]) for axis in self._holding_given()}
-        if self.grid:
-            return self.grid[number]
+        if stored:
+            return {axis.name: _scalar(stored[axis.name]) for axis in self.axes}
+        if self.is_grid:
+            return next(itertools.islice(self._grid(), number, None))
         if number >= SPREAD_TRIALS:
             return {}
         return {
@@ -107,7 +113,7 @@ class Variants(Space):
     def trials(self, wanted: int) -> int:
         return len(self.names) * self.seeds
 
-    def fixed(self, number: int) -> dict[str, Any]:
+    def fixed(self, number: int, stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
         later, place = divmod(number, len(self.names))
         return {"variant": self.names[place], "seed": self.first_seed + later}
 
@@ -152,4 +158,4 @@ def _axis(settings: MethodSettings, name: str, values: Range) -> Choices | Inter
 
 
 def _scalar(value: Any) -> Any:
-    return str(value) if isinstance(value, tuple) else value
+    return str(tuple(value)) if isinstance(value, tuple | list) else value

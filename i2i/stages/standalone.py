@@ -1,11 +1,13 @@
 """Scores any model on any data set, outside a sweep."""
 
+from i2i.config import EvaluationSettings
 from i2i.data.shards import Dataset
 from i2i.data.sources import survey, training_counts
 from i2i.errors import UserError
 from i2i.inference.card import ModelCard
 from i2i.metrics.networks import fetch_weights
 from i2i.metrics.scores import Measurement
+from i2i.report.text import say
 from i2i.settings import Settings
 from i2i.stages import is_embedded
 from i2i.stages.cluster import Cluster
@@ -14,6 +16,23 @@ from i2i.stages.jobs import Task
 from i2i.stages.plan import storage_root
 from i2i.stages.worker import assess_on_test
 from i2i.storage import Location
+
+
+def usable_here(evaluation: EvaluationSettings) -> EvaluationSettings:
+    """A model's evaluation settings, without the weights files that this machine does not have."""
+
+    def is_here(name: str, place: str) -> bool:
+        # A card keeps only the last part of a local path, and a hub's names have a slash.
+        if (name == "segmenter" and place.find("/") > 0) or Location.of(place).exists():
+            return True
+        flag = name if name == "segmenter" else f"weights.{name}"
+        say(f"The model was scored with {place}. To use that file, give --evaluation.{flag}.")
+        return False
+
+    weights = {name: file for name, file in evaluation.weights.items() if is_here(name, file)}
+    segmenter = evaluation.segmenter
+    segmenter = segmenter if segmenter and is_here("segmenter", segmenter) else None
+    return evaluation.model_copy(update={"weights": weights, "segmenter": segmenter})
 
 
 def evaluate_model(

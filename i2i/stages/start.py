@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from i2i.errors import UserError
-from i2i.inference.card import WEIGHTS, ModelCard, read_card, read_verified
+from i2i.inference.card import WEIGHTS, ModelCard, read_card, read_verified, settings_of
 from i2i.methods import METHODS
 from i2i.recipes import recipe_of
+from i2i.report.text import say, searched_values
+from i2i.results.pull import find_model
 from i2i.settings import Settings, dotted, validated
-from i2i.stages.pull import find_model
 from i2i.storage import Location
+
+DIRECTION = ("source", "target")
+SCALED_BY_EFFORT = {"steps", "boost_steps", "batch_size"}
 
 
 @dataclass(frozen=True)
@@ -37,9 +41,36 @@ def inherited(given: Mapping[str, Any]) -> dict[str, Any]:
             f"{start} has the {recipe} recipe's networks, which fine-tuning cannot change. "
             "Leave out --recipe."
         )
-    return {"recipe": recipe, card.method: architecture} | card.model_dump(
+    handed_down = architecture | _training_settings(card, given)
+    return {"recipe": recipe, card.method: handed_down} | card.model_dump(
         include={"method", "size", "fit"}
     )
+
+
+def _training_settings(card: ModelCard, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The model's settings, apart from those that the user decides in another way."""
+    trained = settings_of(card)
+    own = section if isinstance(section := given.get(card.method), dict) else {}
+    left_out = {"search", *DIRECTION}
+    if "effort" in given or "preset" in given:
+        left_out |= SCALED_BY_EFFORT
+    if own.get("epochs"):
+        left_out.add("steps")
+    # A value that is set is not searched. These are only where a new search starts.
+    space = {k: v.model_dump() for k, v in trained.default_space().items() if k not in own}
+    return trained.model_dump(mode="json", exclude=left_out) | {"search": space}
+
+
+def fitted(settings: Settings, start: Start | None, counts: Mapping[str, int]) -> Settings:
+    """The settings for this data, in the starting model's direction if the data has its domains."""
+    if start:
+        method = getattr(settings, start.card.method)
+        direction = {name: start.card.settings.get(name) for name in DIRECTION}
+        if set(direction.values()) <= counts.keys() and not (method.source or method.target):
+            settings = settings.model_copy(
+                update={start.card.method: method.with_values(direction)}
+            )
+    return settings.for_data(counts)
 
 
 def starting(settings: Settings) -> tuple[Settings, Start | None]:
@@ -59,6 +90,8 @@ def starting(settings: Settings) -> tuple[Settings, Start | None]:
     for prefix, section, name, value in fixed:
         if getattr(section, name) != value or any(name in each for each in varied):
             raise UserError(f"{model} has {prefix}{name} {value}, which fine-tuning cannot change.")
+    tuned = f", among them {searched_values(card.searched)}" if card.searched else ""
+    say(f"Starting from {model}. Its settings are this run's defaults{tuned}.")
     alone = validated(settings.model_dump(exclude_unset=True) | {"method": card.method})
     return alone, Start(model.patiently(), card)
 

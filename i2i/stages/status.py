@@ -3,12 +3,16 @@
 from typing import Any
 
 from i2i.errors import UserError
-from i2i.report.text import SCORE_HEADINGS, duration, say, score_cells, searched_values, show_table
-from i2i.stages.overview import Overview
-from i2i.stages.records import SweepFolder, TrialRecord
+from i2i.report.text import duration, say, score_cells, score_headings, searched_values, show_table
+from i2i.results.overview import Overview
+from i2i.results.records import SweepFolder, TrialRecord
 from i2i.storage import Location
 
-TRIAL_HEADINGS = ("trial", "searched", "state", "step", "time", "best at", *SCORE_HEADINGS)
+TRIAL_HEADINGS = ("trial", "searched", "state", "step", "time", "best at", *score_headings())
+TRIALS_NOTE = (
+    "Each trial has the validation scores of its best step. A star marks the best trial, and an "
+    "arrow the way in which a score is better."
+)
 
 
 def show_status(location: Location) -> dict[str, Any]:
@@ -38,7 +42,7 @@ def show_status(location: Location) -> dict[str, Any]:
 
 
 def show_trials(overview: Overview) -> None:
-    say("Each trial has the validation scores of its best step. A star marks the best trial.")
+    say(TRIALS_NOTE)
     show_table(TRIAL_HEADINGS, [trial_cells(overview, record) for record in overview.records])
     for record in overview.records:
         for remark in remarks(record):
@@ -50,7 +54,7 @@ def trial_cells(overview: Overview, record: TrialRecord) -> list[str]:
         record.id + " *" * any(record.id == best.id for best in overview.best.values()),
         searched_values(record.values) if record.values else "-",
         "stopped" if record.state == "running" and overview.stopped else record.state,
-        f"{record.step:,} of {record.last_step:,}",
+        f"{record.reached:,} of {record.last_step:,}",
         duration(record.seconds),
         f"{record.best_step:,}" if record.best_step else "-",
         *score_cells(record.best_scores),
@@ -68,7 +72,7 @@ def _described(overview: Overview) -> dict[str, Any]:
         "stage": overview.stage(),
         "running": not overview.stopped,
         "progress": overview.share_done(),
-        "seconds_left": None if unknown else seconds,
+        "seconds_left": None if unknown or overview.stopped else seconds,
         "trials": [
             record.model_dump(exclude={"format", "validations", "states"})
             | {"scores": record.best_scores and record.best_scores.model_dump(exclude_none=True)}

@@ -2,6 +2,8 @@
 
 import json
 import math
+import re
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +13,11 @@ from optuna.trial import TrialState
 
 from i2i.methods.settings import MethodSettings
 from i2i.metrics.scores import Scores
-from i2i.report.text import MAIN_SCORES
+from i2i.report.text import HEADINGS, MAIN_SCORES
+from i2i.results.records import SAMPLES, SweepFolder, TrialRecord
 from i2i.stages.journal import open_journal
-from i2i.stages.records import SAMPLES, TrialRecord
 from i2i.stages.space import SPREAD_TRIALS, Space
-from i2i.storage import Location
+from i2i.storage import Damaged, Location
 
 NOISE_ERRORS = 2
 
@@ -47,13 +49,37 @@ class Study:
         for number in self.unfinished():
             yield number, self.space.values(self._live(number))
         while (number := self.started()) < wanted:
-            if not self._trials(TrialState.WAITING):
-                self.study.enqueue_trial(self.space.fixed(number))
-            # Seeded by the number, or a relaunch would draw the same values again.
-            self.study.sampler = optuna.samplers.TPESampler(
-                n_startup_trials=SPREAD_TRIALS // 2, seed=number
-            )
-            yield number, self.space.values(self.study.ask())
+            yield number, self._start(number, self.space.fixed(number))
+
+    def _start(self, number: int, fixed: dict[str, Any]) -> dict[str, Any]:
+        if not self._trials(TrialState.WAITING):
+            self.study.enqueue_trial(fixed)
+        # Seeded by the number, or a relaunch would draw the same values again.
+        self.study.sampler = optuna.samplers.TPESampler(
+            n_startup_trials=SPREAD_TRIALS // 2, seed=number
+        )
+        return self.space.values(self.study.ask())
+
+    def catch_up(self, sweep: SweepFolder) -> list[TrialRecord]:
+        """Brings the study up to its trials' records, and returns those.
+
+        The last driver may have died just after a trial, or the journal may have been lost.
+        """
+        own = re.compile(rf"{re.escape(self.name)}-(\d+)")
+        records = {int(found[1]): r for r in sweep.records() if (found := own.fullmatch(r.id))}
+        for number in range(self.started(), max(records, default=-1) + 1):
+            stored = records[number].values if number in records else None
+            self._start(number, self.space.fixed(number, stored))
+        unfinished = self.unfinished()
+        for number in range(self.started()):
+            folder = sweep.trial(self.trial_id(number))
+            if record := records.get(number):
+                if number in unfinished:
+                    self.record(number, record)
+                    folder.tidy(record)
+            elif number not in unfinished:
+                raise Damaged(f"{folder.record_file} is missing. {folder.remedy}")
+        return list(records.values())
 
     def record(self, number: int, record: TrialRecord) -> None:
         """Brings the study up to what the trial has stored."""
@@ -81,6 +107,9 @@ class Study:
         }
         if scores and record.ended:
             described |= scores.model_dump(include=set(MAIN_SCORES))
+        if scores and not self.study.metric_names:
+            with warnings.catch_warnings(action="ignore"):  # Optuna calls this experimental.
+                self.study.set_metric_names([HEADINGS[scores.realism_name].partition(" ×")[0]])
         for key, value in described.items():
             if (value or None) != (known.user_attrs.get(key) or None):
                 live.set_user_attr(key, value)

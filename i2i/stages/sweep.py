@@ -12,10 +12,15 @@ from i2i.data.sources import survey, training_counts
 from i2i.data.summaries import check_enough, with_windows
 from i2i.inference.card import WEIGHTS, ModelCard
 from i2i.metrics.networks import fetch_weights
+from i2i.report.data import show_splits
 from i2i.report.experiment_table import ExperimentTable
 from i2i.report.model_card import target_flag
 from i2i.report.spreadsheet import as_csv
 from i2i.report.text import say, show_measurement, show_rejected
+from i2i.results.best import best_so_far
+from i2i.results.lease import lease
+from i2i.results.overview import Overview
+from i2i.results.records import SweepFolder, TrialRecord
 from i2i.settings import Settings
 from i2i.stages import demo, is_embedded
 from i2i.stages.budget import Budget
@@ -25,18 +30,16 @@ from i2i.stages.experiment import conclude, main_trial, show_experiment
 from i2i.stages.identity import find_sweep
 from i2i.stages.ingest import ingest
 from i2i.stages.jobs import Task
-from i2i.stages.lease import lease
-from i2i.stages.overview import Overview
+from i2i.stages.journal import discard_if_damaged
 from i2i.stages.plan import check_plan, show_plan, storage_root, store_launch
 from i2i.stages.publish import RESULTS, Publisher, result_rows
-from i2i.stages.records import SweepFolder, TrialRecord, best_so_far
-from i2i.stages.reporting import fresh_report, write_report
+from i2i.stages.reporting import fresh_report, last_report, write_report
 from i2i.stages.search import Search
-from i2i.stages.start import Start, starting
+from i2i.stages.start import Start, fitted, starting
 from i2i.stages.status import show_trials
 from i2i.stages.tables import write_rows
 from i2i.stages.trackers import check_trackers
-from i2i.storage import Location
+from i2i.storage import File, Location, remove_partial_files
 
 
 @dataclass
@@ -63,9 +66,9 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
     else:
         found = survey(settings.data, settings.layout, root)
         counts = training_counts(found, unpack=dry_run)
-    plan = show_plan(settings.for_data(counts)) if counts else []
+    plan = show_plan(fitted(settings, start, counts)) if counts else []
     if dry_run:
-        planned = settings.for_data(counts)
+        planned = fitted(settings, start, counts)
         described = {"plan": plan, "domains": counts, "settings": planned.document()}
         return described | show_cost(planned, plan)
 
@@ -87,13 +90,21 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
         found = found or survey(str(demo.draw_demo(root, settings)), LayoutSettings(), root)
         dataset = ingest(found, cluster)
         counts = dataset.manifest.counts["train"]
-        settings = settings.for_data(counts)
+        settings = fitted(settings, start, counts)
         if not plan:
             show_plan(settings)
         tasks = {name: _task(settings, name, dataset, root, start) for name in settings.methods()}
-        sweep = find_sweep(root, settings, dataset.manifest, weights)
+        for name, task in tasks.items():
+            show_splits(name, task.splits)
+        sweep = find_sweep(root, settings, dataset, weights)
         say(f"Sweep: {sweep.location}")
-        with lease(sweep.location), fresh_report(sweep, dataset.manifest) as refresh:
+        with (
+            last_report(sweep, dataset.manifest),
+            lease(sweep.location),
+            fresh_report(sweep, dataset.manifest) as refresh,
+        ):
+            discard_if_damaged(sweep.journal)
+            remove_partial_files({(sweep.location / f.path).parent for f in _local_files(sweep)})
             store_launch(sweep, settings, dataset.location)
             say(f"Watch it with: {_program()} dashboard {shlex.quote(str(sweep.location))}")
             search = Search(settings, sweep, cluster, Budget(settings, started), refresh)
@@ -121,6 +132,10 @@ def run_sweep(settings: Settings, *, dry_run: bool = False) -> dict[str, Any]:
     }
 
 
+def _local_files(sweep: SweepFolder) -> list[File]:
+    return sweep.location.files() if sweep.location.is_local else []
+
+
 def _task(
     settings: Settings, method: str, dataset: Dataset, root: Location, start: Start | None
 ) -> Task:
@@ -144,7 +159,7 @@ def _search_and_publish(search: Search, tasks: dict[str, Task]) -> Outcome:
             outcome.tested, outcome.table = conclude(publisher, settings, own)
             winner = main_trial(settings, own)
         else:
-            winner = best_so_far([record for record in own if record.state != "crashed"]).get(name)
+            winner = best_so_far(own).get(name)
         if winner:
             outcome.winners[name] = outcome.tested[winner.id] = publisher.publish(winner, own)
         write_rows(sweep.location / RESULTS, outcome.rows())
@@ -183,8 +198,10 @@ def _summarise(sweep: SweepFolder, outcome: Outcome, demo_inputs: Location | Non
         inputs = shlex.quote(str(demo_inputs / card.domains[0])) if demo_inputs else "YOUR_IMAGES"
         program = _program()
         say("Next:")
-        say(f"  {program} pull {shlex.quote(str(sweep.location))} --out models")
-        say(f"  {program} translate models/{name} {inputs} --out translated {target_flag(card)}")
+        # Folders named after the sweep, so that a second sweep's files do not meet the first's.
+        models, out = (f"{kind}/{sweep.location.name}" for kind in ("models", "translated"))
+        say(f"  {program} pull {shlex.quote(str(sweep.location))} --out {models}")
+        say(f"  {program} translate {models}/{name} {inputs} --out {out} {target_flag(card)}")
 
 
 def _program() -> str:

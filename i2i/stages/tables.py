@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from i2i.storage import Location
+from i2i.storage import Damaged, Location
 
 
 def write_rows(file: Location, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -23,4 +23,10 @@ def as_parquet(rows: Sequence[Mapping[str, Any]]) -> bytes:
 
 
 def read_rows(file: Location) -> list[dict[str, Any]]:
-    return pq.ParquetFile(pa.BufferReader(file.read())).read().to_pylist()
+    data = file.read()
+    try:
+        return pq.ParquetFile(pa.BufferReader(data)).read().to_pylist()
+    except (pa.ArrowException, OSError) as error:
+        raise Damaged(
+            f"{file} is damaged. No model depends on it, so it can be deleted."
+        ) from error

@@ -29,9 +29,9 @@ from i2i.stages.watchdog import Watchdog
 
 RETRIES = 2  # For crashes in a row. A diverged trial ends in good order, so it is not retried.
 NODE_DEATH_SECONDS = 40  # Ray has noticed a lost node by then.
-OUT_OF_MEMORY = re.compile(
-    r"out of memory|MemoryError|can't allocate memory|low on memory|not fit in the memory"
-)
+OUT_OF_MEMORY = re.compile(r"out of memory|MemoryError|can't allocate memory|not fit in the memory")
+# Ray's words when it ends a worker to save the node. Another process may have taken the memory.
+NODE_SHORT_OF_MEMORY = re.compile(r"low on memory|OOM killer", re.IGNORECASE)
 
 
 def train(job: TrialJob, halving: Halving, allocation: Allocation, on_cluster: bool) -> None:
@@ -58,10 +58,10 @@ def train(job: TrialJob, halving: Halving, allocation: Allocation, on_cluster: b
             time.sleep(NODE_DEATH_SECONDS)  # The worker's node may be gone too.
         cause = _cause(error, failures)
         if crashes > RETRIES + _lost_nodes() - lost_before:
-            short = OUT_OF_MEMORY.search(cause)
+            short = OUT_OF_MEMORY.search(cause) and not NODE_SHORT_OF_MEMORY.search(cause)
             record.state = "failed" if short else "crashed"
             record.error = f"out of memory: {cause.splitlines()[0]}" if short else cause
-            record.write(job.sweep.trial(job.id).record_file)
+            job.sweep.trial(job.id).write_record(record)
             return
         tune.report({"note": f"is tried again after: {cause.splitlines()[0][:300]}"})
 

@@ -8,7 +8,8 @@ from i2i.config import ComputeSettings
 from i2i.data.ahead import in_batches
 from i2i.data.shards import Rejected
 from i2i.inference.model import Model
-from i2i.inference.translate import Request, Targets, translate_files
+from i2i.inference.targets import Targets
+from i2i.inference.translate import Request, translate_files
 from i2i.report.progress import stage_progress
 from i2i.stages.cluster import Cluster, finished, worker_task
 from i2i.stages.evaluate import use_cores
@@ -43,7 +44,7 @@ def translate_on_cluster(
 def _translate(
     request: Request, compute: ComputeSettings, images: int, part: Targets
 ) -> list[Rejected]:
-    return translate_files(_loaded(request, compute, images), request, part)
+    return translate_files(_loaded(request, compute, images), request, part, compute)
 
 
 @functools.lru_cache(1)

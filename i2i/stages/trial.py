@@ -14,10 +14,10 @@ from i2i.inference.model import Model
 from i2i.methods.base import Tensors
 from i2i.metrics.health import symptoms
 from i2i.metrics.scores import Scores, choose
+from i2i.results.records import COMPARISON, SAMPLES, Pulse, TrialRecord
 from i2i.stages.checkpoints import Checkpoints, DamagedState, Write, read_state
 from i2i.stages.evaluate import assess, make_evaluator
 from i2i.stages.jobs import TrialJob
-from i2i.stages.records import COMPARISON, SAMPLES, Pulse, TrialRecord
 from i2i.stages.tables import read_rows, write_rows
 from i2i.stages.watchdog import Watchdog
 from i2i.training.compilation import share_compilation
@@ -65,12 +65,17 @@ class Trial:
         if not self.record.ended:
             self.record.state, self.record.error = "running", None
             self._restore()
-        stored = read_rows(self.folder.losses) if self.record.step else []
+        stored = (
+            read_rows(self.folder.losses)
+            if self.record.step and self.folder.losses.exists()
+            else []
+        )
         self.losses = [
             {name: value for name, value in row.items() if value is not None}
             for row in stored
             if row["step"] <= self.record.step
         ]
+        self.logged_step, self.logged_at = self.trainer.step, time.monotonic()
         self.checkpoints = Checkpoints(self.folder, self.record)
 
     def _restore(self) -> None:
@@ -101,6 +106,7 @@ class Trial:
                 self._train()
             except Diverged as error:
                 if self.trainer.team.leads:
+                    self._log_losses()
                     self._fail(error)
                     self._store([])
             finally:
@@ -118,21 +124,26 @@ class Trial:
         else:
             prepare()
         self._report()
-        logged_step, logged_at = trainer.step, time.monotonic()
+        self.logged_step, self.logged_at = trainer.step, time.monotonic()
         for batch in self._watched(trainer.batches()):
             trainer.train(batch)
             validate = trainer.step in validations
             if validate or trainer.step % job.compute.log_every == 0:
-                row = trainer.ledger.drain()  # It waits for the device, so the clock comes after.
-                rate = (trainer.step - logged_step) / (time.monotonic() - logged_at)
-                logged_step, logged_at = trainer.step, time.monotonic()
-                self.losses.append({"step": trainer.step, "time": time.time(), RATE: rate} | row)
+                self._log_losses()
             if validate or trainer.step % poll == 0:
                 trainer.ledger.check(patience)
                 if self._pause(validate, last=trainer.step == validations[-1]):
                     return
                 if validate:
-                    logged_at = time.monotonic()
+                    self.logged_at = time.monotonic()
+
+    def _log_losses(self) -> None:
+        """Adds a row for the steps since the last one, if there are any."""
+        if (step := self.trainer.step) > self.logged_step:
+            row = self.trainer.ledger.drain()  # It waits for the device, so the clock comes after.
+            rate = (step - self.logged_step) / (time.monotonic() - self.logged_at)
+            self.logged_step, self.logged_at = step, time.monotonic()
+            self.losses.append({"step": step, "time": time.time(), RATE: rate} | row)
 
     def _watched(self, batches: Iterator[Tensors]) -> Iterator[Tensors]:
         for batch in batches:
@@ -210,7 +221,7 @@ class Trial:
             trial=job.id,
             step=trainer.step,
             searched=job.values,
-            evaluation=job.task.evaluation,
+            evaluation=job.task.evaluation.without_local_paths(),
         )
         execution = self.evaluator.execution
         model = Model(card, tune(copy.deepcopy(trainer.average), execution), execution)
@@ -240,6 +251,7 @@ class Trial:
 
     def _fail(self, error: Diverged) -> None:
         self.record.state, self.record.error = "failed", f"at step {self.trainer.step}, {error}"
+        self.record.failed_at = self.trainer.step
 
     def _choose_best(self) -> None:
         scores = {step: measurement.main for step, measurement in self.record.validations.items()}

@@ -48,3 +48,8 @@ def digest(tensor):
 
 def close(expected):
     return pytest.approx(expected, rel=1e-6, abs=0)
+
+
+def srit_checkpoint():
+    networks = ("generator", "mapping_network", "style_encoder")
+    return {name: authors_weights(SRIT["small"]["layout"], name) for name in networks}

@@ -33,4 +33,6 @@ def from_authors(checkpoint: Mapping[str, Any]) -> Imported | None:
     weights = rename(checkpoint, RULES)
     if "generator.codes" not in weights:
         return None
-    return Imported({"width": len(weights["generator.from_image.weight"])}, PAPER_SIZE, 2, weights)
+    width, channels, *_ = weights["generator.from_image.weight"].shape
+    settings = {"width": width, "code_size": weights["generator.codes"].shape[1]}
+    return Imported(settings, PAPER_SIZE, 2, weights, channels)

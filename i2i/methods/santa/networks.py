@@ -14,8 +14,6 @@ from i2i.nn.conv import Conv
 from i2i.nn.norm import AdaIN, instance_norm, widen
 from i2i.nn.resample import bilinear_up, blur_down
 
-CODE_SIZE = 8
-
 
 class Block(nn.Module):
     def __init__(self, channels: int) -> None:
@@ -28,27 +26,27 @@ class Block(nn.Module):
 
 
 class StyledBlock(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, code_size: int) -> None:
         super().__init__()
         self.conv1 = Conv(channels, channels, 3, 1, reflect=True, bias=False)
-        self.norm1 = AdaIN(channels, CODE_SIZE)
+        self.norm1 = AdaIN(channels, code_size)
         self.conv2 = Conv(channels, channels, 3, 1, reflect=True, bias=False)
-        self.norm2 = AdaIN(channels, CODE_SIZE)
+        self.norm2 = AdaIN(channels, code_size)
 
     def forward(self, x: Tensor, code: Tensor) -> Tensor:
         return x + self.norm2(self.conv2(F.relu(self.norm1(self.conv1(x), code))), code)
 
 
 class Generator(nn.Module):
-    def __init__(self, width: int, channels: int) -> None:
+    def __init__(self, width: int, channels: int, code_size: int) -> None:
         super().__init__()
         self.from_image = Conv(channels, width, 7, 3, reflect=True, bias=False)
         self.down = nn.ModuleList(Conv(n * width, 2 * n * width, 3, 1, bias=False) for n in (1, 2))
         self.blocks = nn.Sequential(*(Block(4 * width) for _ in range(4)))
-        self.codes = nn.Parameter(torch.zeros(2, CODE_SIZE))
-        self.styled_blocks = nn.ModuleList(StyledBlock(4 * width) for _ in range(5))
+        self.codes = nn.Parameter(torch.zeros(2, code_size))
+        self.styled_blocks = nn.ModuleList(StyledBlock(4 * width, code_size) for _ in range(5))
         self.up = nn.ModuleList(Conv(2 * n * width, n * width, 3, 1, bias=False) for n in (2, 1))
-        self.up_norms = nn.ModuleList(AdaIN(n * width, CODE_SIZE) for n in (2, 1))
+        self.up_norms = nn.ModuleList(AdaIN(n * width, code_size) for n in (2, 1))
         self.to_image = Conv(width, channels, 7, 3, reflect=True)
         _initialise(self)
 
@@ -108,7 +106,7 @@ class SantaTranslator(Translator):
         self.view = View(size, "bicubic", look)
         self.side_multiple = 4
         self.pairs = [(0, 1)]
-        self.generator = Generator(settings.width, look.channels)
+        self.generator = Generator(settings.width, look.channels, settings.code_size)
 
     def encode(self, images: Tensor) -> Tensor:
         return self.generator.encode(images)

@@ -21,8 +21,15 @@ SMOOTHED_ENTROPY = -sum(p * math.log(p) for p in (SMOOTHING, 1 - SMOOTHING))
 class SantaSettings(MethodSettings):
     tie_break = "structure"
     critic_terms = ("critic/real", "critic/fake")
-    architecture = ("networks", "width")
-    paper_only = (*MethodSettings.paper_only, "crop_zoom", "lambda_rec", "lambda_kl", "distance")
+    architecture = ("networks", "width", "code_size")
+    paper_only = (
+        *MethodSettings.paper_only,
+        "crop_zoom",
+        "lambda_rec",
+        "lambda_kl",
+        "distance",
+        "code_size",
+    )
     # Trials must share a direction to be compared, and epochs become steps before they start.
     unsearchable = (*MethodSettings.unsearchable, "source", "target", "epochs")
 
@@ -34,6 +41,8 @@ class SantaSettings(MethodSettings):
     """Sets `steps` to this many passes over the larger domain. The paper has 400."""
     width: PositiveInt = 64
     """Channels of the first layer, or of the compact networks at a quarter of the size."""
+    code_size: PositiveInt = 8
+    """The length of each domain's code."""
     rate: PositiveFloat = 2e-4
     """Adam's learning rate."""
     betas: tuple[Decay, Decay] = (0.5, 0.999)

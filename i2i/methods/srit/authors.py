@@ -37,10 +37,13 @@ def from_authors(checkpoint: Mapping[str, Any]) -> Imported | None:
         "width": len(generator["from_image.weight"]),
         "max_width": len(style_encoder["to_vector.weight"]),
         "mapping_width": len(mapping["shared.0.weight"]),
+        "latent_size": mapping["shared.0.weight"].shape[1],
+        "style_size": generator["styled_blocks.0.norm1.fc.weight"].shape[1],
     }
     networks = {"generator": generator, "mapping": mapping, "style_encoder": style_encoder}
     weights = {f"{name}.{key}": net[key] for name, net in networks.items() for key in net}
-    return Imported(settings, 2 ** (blocks + 2), _count(mapping, "heads"), weights)
+    channels = generator["from_image.weight"].shape[1]
+    return Imported(settings, 2 ** (blocks + 2), _count(mapping, "heads"), weights, channels)
 
 
 def trunk_rules(prefix: str, blocks: int) -> Rules:

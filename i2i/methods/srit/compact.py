@@ -20,8 +20,7 @@ from i2i.methods.compact.method import CompactMethod, Translated, shifted
 from i2i.methods.srit import losses
 from i2i.methods.srit.compact_networks import LEARNED, MEASURED, NAMING, CompactSritTranslator
 from i2i.methods.srit.domains import with_domains
-from i2i.methods.srit.networks import LATENT_SIZE
-from i2i.methods.srit.settings import SritSettings
+from i2i.methods.srit.settings import LATENT_SIZE, SritSettings
 from i2i.nn.norm import widen
 
 LAST_RATE_SHARE = 0.1  # The rates fall to it over the second half of training, and boost at it.

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from i2i.data.tones import USUAL, Look
 from i2i.methods.base import StyledTranslator
 from i2i.methods.compact.generator import CompactTranslator, Encoded
-from i2i.methods.srit.networks import LATENT_SIZE, STYLE_SIZE, Mapping, of_domain
-from i2i.methods.srit.settings import SritSettings
+from i2i.methods.srit.networks import Mapping, of_domain
+from i2i.methods.srit.settings import LATENT_SIZE, STYLE_SIZE, SritSettings
 from i2i.nn.backbone import STAGE_CHANNELS
 from i2i.nn.norm import widen
 
@@ -92,7 +92,7 @@ class CompactSritTranslator(CompactTranslator, StyledTranslator):
     def __init__(self, settings: SritSettings, size: int, domains: int, look: Look = USUAL) -> None:
         super().__init__(settings, size, look, code_size=STYLE_SIZE)
         self.pairs = list(itertools.permutations(range(domains), 2))
-        self.mapping = Mapping(settings.mapping_width, domains, LEARNED)
+        self.mapping = Mapping(settings, domains, LEARNED)
         self.palette = Palette(domains)
         self.style_encoder = StyleEncoder(domains)
 

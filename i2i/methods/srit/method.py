@@ -14,7 +14,7 @@ from i2i.methods.feature_critic import FeatureCritic, Maps
 from i2i.methods.srit import losses
 from i2i.methods.srit.authors import from_authors
 from i2i.methods.srit.domains import with_domains
-from i2i.methods.srit.networks import LATENT_SIZE, STYLE_SIZE, SritTranslator, Trunk
+from i2i.methods.srit.networks import SritTranslator, Trunk
 from i2i.methods.srit.settings import SritSettings
 
 
@@ -119,7 +119,7 @@ class Srit(Method):
         return terms
 
     def adapted(self, weights: Tensors, domains: Sequence[int]) -> Tensors:
-        rows = {"style_encoder.heads.": STYLE_SIZE, "critic.heads.": 1}
+        rows = {"style_encoder.heads.": self.settings.style_size, "critic.heads.": 1}
         return with_domains(weights, domains, rows)
 
     def schedule(self, step: int) -> dict[str, float]:
@@ -157,6 +157,10 @@ class Srit(Method):
             r_b.append(second)
         return draw.picks(pool, d + t + t, sources + r_a + r_b)
 
+    def _latents(self, draw: Draw) -> Tensor:
+        size = self.settings.latent_size
+        return draw.numbers([stream.standard_normal(size) for stream in draw.streams])
+
     def batch(self, draw: Draw, picks: Picks, pixels: Tensor) -> Tensors:
         settings = self.settings
         zooms = 0 if self.translator.view.look.fit == "native" else settings.crop_probability
@@ -168,8 +172,8 @@ class Srit(Method):
             "reference_b": r_b,
             "source_domain": d,
             "target_domain": t,
-            "z_a": draw.numbers([stream.standard_normal(LATENT_SIZE) for stream in draw.streams]),
-            "z_b": draw.numbers([stream.standard_normal(LATENT_SIZE) for stream in draw.streams]),
+            "z_a": self._latents(draw),
+            "z_b": self._latents(draw),
         } | (FeatureCritic.draws(draw) if self.feature_critic else {})
 
 

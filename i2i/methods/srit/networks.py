@@ -16,8 +16,6 @@ from i2i.methods.srit.settings import SritSettings
 from i2i.nn.conv import Conv, ConvThenPool, RepeatThenConv
 from i2i.nn.norm import AdaIN, AffineNorm, widen
 
-STYLE_SIZE = 64
-LATENT_SIZE = 16
 SLOPE = 0.2
 UNIT_VARIANCE = 1 / math.sqrt(2)
 
@@ -76,12 +74,12 @@ class Block(nn.Module):
 
 
 class StyledBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int, *, up: bool) -> None:
+    def __init__(self, inputs: int, outputs: int, style_size: int, *, up: bool) -> None:
         super().__init__()
         self.up = up
-        self.norm1 = AdaIN(inputs, STYLE_SIZE)
+        self.norm1 = AdaIN(inputs, style_size)
         self.conv1 = (RepeatThenConv if up else Conv)(inputs, outputs, 3, 1, bias=False)
-        self.norm2 = AdaIN(outputs, STYLE_SIZE)
+        self.norm2 = AdaIN(outputs, style_size)
         self.conv2 = Conv(outputs, outputs, 3, 1)
         self.shortcut = _shortcut(inputs, outputs)
 
@@ -95,7 +93,7 @@ class StyledBlock(nn.Module):
 
 
 class Generator(nn.Module):
-    def __init__(self, widths: list[int], channels: int) -> None:
+    def __init__(self, widths: list[int], channels: int, style_size: int) -> None:
         super().__init__()
         steps, widest = list(itertools.pairwise(widths)), widths[-1]
         self.from_image = Conv(channels, widths[0], 3, 1)
@@ -104,8 +102,8 @@ class Generator(nn.Module):
             *(Block(widest, widest, pool=False, norm=True) for _ in range(2)),
         )
         self.styled_blocks = nn.ModuleList(
-            [StyledBlock(widest, widest, up=False) for _ in range(2)]
-            + [StyledBlock(wide, narrow, up=True) for narrow, wide in reversed(steps)]
+            [StyledBlock(widest, widest, style_size, up=False) for _ in range(2)]
+            + [StyledBlock(wide, narrow, style_size, up=True) for narrow, wide in reversed(steps)]
         )
         self.norm = AffineNorm(widths[0])
         self.to_image = Conv(widths[0], channels, 1)
@@ -151,9 +149,10 @@ class Trunk(nn.Module):
 
 
 class Mapping(nn.Module):
-    def __init__(self, width: int, domains: int, outputs: int = STYLE_SIZE) -> None:
+    def __init__(self, settings: SritSettings, domains: int, outputs: int) -> None:
         super().__init__()
-        self.shared = _perceptron([LATENT_SIZE] + [width] * 4).append(nn.ReLU())
+        width = settings.mapping_width
+        self.shared = _perceptron([settings.latent_size] + [width] * 4).append(nn.ReLU())
         self.heads = nn.ModuleList(_perceptron([width] * 4 + [outputs]) for _ in range(domains))
         _initialise(self)
 
@@ -163,16 +162,16 @@ class Mapping(nn.Module):
 
 
 class SritTranslator(StyledTranslator):
-    latent_size = LATENT_SIZE
-
     def __init__(self, settings: SritSettings, size: int, domains: int, look: Look = USUAL) -> None:
         super().__init__(settings, size, domains, look)
         self.view = View(size, "bilinear", look)
         self.side_multiple = size // 16
         self.pairs = list(itertools.permutations(range(domains), 2))
-        self.generator = Generator(settings.widths(size, int(math.log2(size)) - 4), look.channels)
-        self.mapping = Mapping(settings.mapping_width, domains)
-        self.style_encoder = Trunk(settings, size, domains, STYLE_SIZE, look.channels)
+        self.latent_size = settings.latent_size
+        widths = settings.widths(size, int(math.log2(size)) - 4)
+        self.generator = Generator(widths, look.channels, settings.style_size)
+        self.mapping = Mapping(settings, domains, settings.style_size)
+        self.style_encoder = Trunk(settings, size, domains, settings.style_size, look.channels)
 
     def encode(self, images: Tensor) -> Tensor:
         return self.generator.encode(images)

@@ -9,14 +9,23 @@ from i2i.methods.settings import Decay, MethodSettings, Stage
 if TYPE_CHECKING:
     from i2i.methods.base import Method
 
+STYLE_SIZE = 64
+LATENT_SIZE = 16
 BOOST_SETTINGS = ("epsilon", "boost_steps")
 
 
 class SritSettings(MethodSettings):
     tie_break = "diversity"
     critic_terms = ("critic_latent/real", "critic_latent/fake")
-    architecture = ("networks", "width", "max_width", "mapping_width")
-    paper_only = (*MethodSettings.paper_only, "max_width", "crop_probability", "lambda_r1")
+    architecture = ("networks", "width", "max_width", "mapping_width", "style_size", "latent_size")
+    paper_only = (
+        *MethodSettings.paper_only,
+        "max_width",
+        "crop_probability",
+        "lambda_r1",
+        "style_size",
+        "latent_size",
+    )
 
     batch_size: PositiveInt = 8
     """Sources in a step, over all workers together."""
@@ -29,6 +38,10 @@ class SritSettings(MethodSettings):
     """The most channels of any layer."""
     mapping_width: PositiveInt = 512
     """Of the mapping network's hidden layers."""
+    style_size: PositiveInt = STYLE_SIZE
+    """The length of a style."""
+    latent_size: PositiveInt = LATENT_SIZE
+    """The length of the random vector that the mapping network turns into a style."""
     rate: PositiveFloat = 1e-4
     """Adam's learning rate."""
     mapping_rate: PositiveFloat = 1e-6

@@ -9,17 +9,17 @@ from i2i.data.ahead import ahead, threads_for
 from i2i.errors import UserError
 from i2i.inference.card import ModelCard, read_card
 from i2i.report.text import duration
-from i2i.stages.lease import is_released
-from i2i.stages.records import (
+from i2i.results.best import best_so_far
+from i2i.results.lease import DriverState, driver_state
+from i2i.results.records import (
     Launch,
     PlannedStage,
     Pointer,
     SweepFolder,
     TrialFolder,
     TrialRecord,
-    best_so_far,
 )
-from i2i.storage import Location
+from i2i.storage import Damaged, Location
 
 SILENCE_SECONDS = 600  # A trial gives a sign of life every 20 s, but not while it validates.
 
@@ -45,7 +45,7 @@ class Overview:
     def read(cls, sweep: SweepFolder) -> Self:
         records, heard = {record.id: record for record in sweep.records()}, {}
         # A trial has no record before its first checkpoint.
-        names = (sweep.location / "trials").children()
+        names = sweep.trial_ids()
         unfinished = [name for name in names if name not in records or not records[name].ended]
         pulses = ahead(TrialFolder.pulse, map(sweep.trial, unfinished), threads_for(sweep.location))
         for pulse in filter(None, pulses):
@@ -60,12 +60,20 @@ class Overview:
 
     @cached_property
     def best(self) -> dict[str, TrialRecord]:
-        """For each method, the published trial once its stages have ended, else the best so far."""
-        by_id, done = {record.id: record for record in self.records}, {}
+        """Each method's best trial so far. An experiment has none, so its published one stands."""
+        best, by_id = best_so_far(self.records), {r.id: r for r in self.records if r.best_step}
         for method, card in self.published.items():
-            if not any(stage.method == method for stage in self.stages_left()):
-                done[method] = by_id[card.trial or ""]
-        return best_so_far(self.records) | done
+            if card.trial not in by_id:
+                folder = self.sweep.trial(card.trial or "")
+                raise Damaged(f"{folder.record_file} is missing. {folder.remedy}")
+            if by_id[card.trial].stage == "experiment":
+                best[method] = by_id[card.trial]
+        return best
+
+    def is_published(self, record: TrialRecord) -> bool:
+        """Whether this trial's best step is what `i2i pull` gives."""
+        card = self.published.get(record.method)
+        return card is not None and (card.trial, card.step) == (record.id, record.best_step)
 
     @cached_property
     def published(self) -> dict[str, ModelCard]:
@@ -96,8 +104,12 @@ class Overview:
         return [stage for stage in self.launch.plan if self.steps_left(stage)]
 
     @cached_property
+    def driver(self) -> DriverState:
+        return driver_state(self.sweep.location)
+
+    @property
     def stopped(self) -> bool:
-        return is_released(self.sweep.location)
+        return self.driver != "running"
 
     def share_done(self) -> float:
         plan = self.launch.plan
@@ -120,23 +132,27 @@ class Overview:
         if not (left := self.stages_left()):
             if not self.stopped:
                 return "testing and publishing"
-            published = self.published.keys() >= self.best.keys()
+            published = all(map(self.is_published, self.best.values()))
             return "finished" if published else "stopped before publishing"
         place = f"{self.launch.plan.index(left[0]) + 1} of {len(self.launch.plan)}"
         return f"stage {place}, {left[0].method} {left[0].stage}"
 
-    def headline(self) -> str:
+    def headline(self, *, with_time_left: bool = True) -> str:
+        """One sentence on where the sweep stands."""
         if not self.stages_left():
             return f"{self.stage().capitalize()}."
         where = f"{self.stage()}, {self.share_done():.0%} done"
         if self.stopped:
-            return f"Stopped in {where}. The same command continues it."
-        silence = time.time() - max([self.launch.started, *self.heard.values()])
-        if silence > SILENCE_SECONDS:
+            cause = " Its driver was killed or cut off." if self.driver == "lost" else ""
+            return f"Stopped in {where}.{cause} The same command continues it."
+        # Between trials none is running, and the driver's lease is the only sign of life.
+        running = [self.heard.get(r.id, 0) for r in self.records if r.state == "running"]
+        silence = time.time() - max([self.launch.started, *running])
+        if running and max(running) > self.launch.started and silence > SILENCE_SECONDS:
             return f"In {where}, but no trial has been heard from for {duration(silence)}."
         seconds, unknown = self.seconds_left()
         untimed = " and ".join(name.upper() for name in unknown)
-        if not seconds:
+        if not seconds or not with_time_left:
             return f"Running: {where}."
         rest = f", and then {untimed}, whose pace is not yet known" * bool(unknown)
         return f"Running: {where}, about {duration(seconds)} left{rest}."

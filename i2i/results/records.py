@@ -7,12 +7,13 @@ from pydantic import BaseModel, Field
 
 from i2i.config import Value
 from i2i.data.ahead import ahead, threads_for
-from i2i.methods import METHODS
-from i2i.metrics.scores import Measurement, Scores, choose
-from i2i.storage import Location, Stored
+from i2i.inference.card import WEIGHTS, FileName, read_card
+from i2i.metrics.scores import Measurement, Scores
+from i2i.storage import Damaged, Location, Stored
 
 SAMPLES = "samples.png"
 COMPARISON = "comparison.png"
+README = "README.md"
 SOURCES = "sources.parquet"
 CHANGED_MOST = "changed-most.png"
 CASES_SHOWN = 6
@@ -40,7 +41,7 @@ class Identity(Stored):
 
 
 class Pointer(Stored):
-    model: str
+    model: FileName
     """A folder in the sweep's `models/`, whose weights never change."""
 
 
@@ -48,7 +49,7 @@ class TrialRecord(Stored):
     """Written after the files that it names, so they are always whole."""
 
     id: str
-    method: str
+    method: FileName
     stage: str
     parent: str | None = None
     values: dict[str, Value | None]
@@ -57,6 +58,8 @@ class TrialRecord(Stored):
     error: str | None = None
     step: int = 0
     """Of the stored training state. 0 before there is one."""
+    failed_at: int | None = None
+    """The step at which training diverged."""
     states: dict[int, str] = Field(default_factory=dict)
     """The SHA-256 of each stored training state, by step."""
     first_step: int = 0
@@ -75,6 +78,11 @@ class TrialRecord(Stored):
     @property
     def ended(self) -> bool:
         return self.state in ("complete", "pruned", "failed")
+
+    @property
+    def reached(self) -> int:
+        """How far training came."""
+        return self.failed_at or self.step
 
     @property
     def device_seconds(self) -> float:
@@ -101,16 +109,6 @@ def most_changed(sources: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return sorted(worst.values(), key=lambda row: -row["structure"])[:CASES_SHOWN]
 
 
-def best_so_far(records: list[TrialRecord]) -> dict[str, TrialRecord]:
-    """For each method that has one, by the rule that picks the winner."""
-    best = {}
-    for name, method in METHODS.items():
-        own = [r for r in records if r.method == name and r.state != "failed"]
-        if scores := {place: r.best_scores for place, r in enumerate(own) if r.best_scores}:
-            best[name] = own[choose(scores, method.tie_break)]
-    return best
-
-
 @dataclass(frozen=True)
 class TrialFolder:
     location: Location
@@ -123,15 +121,45 @@ class TrialFolder:
     def losses(self) -> Location:
         return self.location / "losses.parquet"
 
+    @property
+    def spare_file(self) -> Location:
+        return self.location / "trial.spare.json"
+
     def record(self) -> TrialRecord | None:
-        return TrialRecord.read(self.record_file) if self.record_file.exists() else None
+        """The trial's record, from its spare copy if need be. None before its first checkpoint."""
+        damage = None
+        for file in (self.record_file, self.spare_file):
+            try:
+                return TrialRecord.read(file)
+            except FileNotFoundError:
+                continue
+            except Damaged as error:
+                damage = damage or error
+        if damage:
+            raise Damaged(f"{damage}. {self.remedy}")
+        return None
+
+    @property
+    def remedy(self) -> str:
+        """What to do if the record is lost."""
+        return (
+            f"Restore it from a backup. Or move {self.location} and the sweep's journal folder "
+            "elsewhere, and the sweep's command trains that trial again."
+        )
+
+    def write_record(self, record: TrialRecord) -> None:
+        for file in (self.record_file, self.spare_file):
+            record.write(file)
 
     @property
     def pulse_file(self) -> Location:
         return self.location / "pulse.json"
 
     def pulse(self) -> Pulse | None:
-        return Pulse.read(self.pulse_file) if self.pulse_file.exists() else None
+        try:
+            return Pulse.read(self.pulse_file)
+        except (FileNotFoundError, Damaged):
+            return None
 
     def samples(self, step: int) -> Location:
         return self.location / "samples" / f"{step}.png"
@@ -187,8 +215,12 @@ class SweepFolder:
     def trial(self, trial_id: str) -> TrialFolder:
         return TrialFolder(self.location / "trials" / trial_id)
 
+    def trial_ids(self) -> list[str]:
+        names = (self.location / "trials").children()
+        return [name for name in names if not name.startswith(".")]
+
     def records(self) -> list[TrialRecord]:
-        folders = map(self.trial, (self.location / "trials").children())
+        folders = map(self.trial, self.trial_ids())
         records = ahead(TrialFolder.record, folders, threads_for(self.location))
         return sorted(filter(None, records), key=TrialRecord.order)
 
@@ -197,6 +229,15 @@ class SweepFolder:
 
     def published(self, name: str) -> Location:
         return self.location / "models" / name
+
+    def best_model(self, record: TrialRecord) -> Location:
+        """The trial's own copy of the model at its best step."""
+        return self.trial(record.id).model(record.best_step or 0)
+
+    def tested_model(self, record: TrialRecord) -> Location:
+        """Where that model is kept with its test scores, if it is tested."""
+        checksum = read_card(self.best_model(record)).checksums[WEIGHTS]
+        return self.published(f"{record.id}-{checksum[:12]}")
 
     def best(self, method: str) -> Location:
         return self.location / "best" / method

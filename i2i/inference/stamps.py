@@ -1,0 +1,54 @@
+"""The comment in each translated file that says how i2i made it.
+
+A stamp names the job and the input by their digests, and holds a checksum of the rest of the file.
+So an output can be renamed, copied or moved, and it still shows whether it is up to date. A file
+that someone has edited has no valid stamp, and counts as theirs.
+"""
+
+import hashlib
+import re
+import zlib
+
+from i2i.data.tiff import is_tiff
+
+DIGITS = 32
+STAMP = re.compile(rb"i2i ([0-9a-f]{%d}) [0-9a-f]{%d}" % (DIGITS, DIGITS))
+SEARCHED_BYTES = 128
+
+
+def digest(*parts: bytes) -> str:
+    """A short hash of the parts."""
+    hashes = b"".join(hashlib.sha256(part).digest() for part in parts)
+    return hashlib.sha256(hashes).hexdigest()[:DIGITS]
+
+
+def origin_for(job: str, input_file: bytes) -> str:
+    """What the stamp says for this job's translation of this file."""
+    return digest(job.encode(), input_file)
+
+
+def stamped(image_file: bytes, origin: str) -> bytes:
+    """The PNG, GIF or TIFF file with a stamp at its end, where readers pass over it."""
+    comment, marker = _comment(image_file, f"i2i {origin} {digest(image_file)}".encode())
+    end = len(image_file) - marker
+    return image_file[:end] + comment + image_file[end:]
+
+
+def origin_of(image_file: bytes) -> str | None:
+    """The origin in a file's stamp, or None if i2i did not write exactly these bytes."""
+    if not (found := STAMP.search(image_file[-SEARCHED_BYTES:])):
+        return None
+    comment, marker = _comment(image_file, found[0])
+    end = len(image_file) - marker
+    plain, origin = image_file[: end - len(comment)] + image_file[end:], found[1].decode()
+    return origin if stamped(plain, origin) == image_file else None
+
+
+def _comment(image_file: bytes, text: bytes) -> tuple[bytes, int]:
+    """The text as a comment in the file's format, and the length of its end marker."""
+    if image_file.startswith(b"GIF"):
+        return b"\x21\xfe" + bytes([len(text)]) + text + b"\0", 1
+    if is_tiff(image_file):
+        return text, 0
+    chunk = b"tEXtComment\0" + text
+    return (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4), 12

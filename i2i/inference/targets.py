@@ -1,0 +1,85 @@
+"""Where each translation is written, and what is there already."""
+
+import itertools
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePosixPath
+
+from i2i.data.ahead import ahead, threads_for
+from i2i.data.folders import READ_ERRORS, read_file
+from i2i.data.image_limits import UnreadableImage
+from i2i.errors import UserError
+from i2i.inference.stamps import origin_for, origin_of
+from i2i.storage import File, Location
+
+Targets = dict[Location, Location]
+"""For each input file, its output file."""
+
+
+def output_names(
+    source: Location,
+    files: list[File] | None,
+    out: Location,
+    ending_of: Callable[[Location], str],
+    keep: Sequence[Location],
+) -> Targets:
+    """`files` are the images in `source`, unless it is a single file. `keep` are other inputs."""
+    if files is None:
+        inputs = {source.name: source}
+    else:
+        inputs = {file.path: source / file.path for file in files}
+    endings = {path: ending_of(file) for path, file in inputs.items()}
+    names = {path: str(PurePosixPath(path).with_suffix(endings[path])) for path in inputs}
+    # cat.jpg and cat.png keep their extensions, as cat.jpg.png and cat.png.png.
+    while len(uses := Counter(name.casefold() for name in names.values())) < len(names):
+        longer = {p: p + endings[p] for p, name in names.items() if uses[name.casefold()] > 1}
+        if longer.items() <= names.items():  # They differ by letter case alone.
+            break
+        names |= longer
+    targets = {file: out / names[path] for path, file in inputs.items()}
+    originals = {_resolved(file) for file in (*targets, *keep)}
+    for target in targets.values():
+        if _resolved(target) in originals:
+            raise UserError(f"{target} is an input and would be overwritten. Use another --out.")
+    if files is not None and f"{_resolved(out)}/".startswith(f"{_resolved(source)}/"):
+        raise UserError(f"--out must lie outside {source}, or outputs would mix with inputs.")
+    return targets
+
+
+def existing_origins(outputs: Sequence[Location]) -> dict[Location, str | None]:
+    """For each output that exists, the origin in its stamp, or None if it is the user's file."""
+    # Only the folders that outputs go to are listed. Others may be huge, or not ours to read.
+    folders = {file.parent for file in outputs}
+    occupied = {folder for folder in folders if folder.children()}
+    candidates = [file for file in outputs if file.parent in occupied]
+
+    def look_at(file: Location) -> dict[Location, str | None]:
+        try:
+            return {file: origin_of(read_file(file))}
+        except FileNotFoundError:
+            return {}
+        except UnreadableImage:
+            return {file: None}
+
+    found = ahead(look_at, candidates, threads_for(outputs[0]))
+    return {file: origin for each in found for file, origin in each.items()}
+
+
+def still_to_do(targets: Targets, origins: Mapping[Location, str | None], job: str) -> Targets:
+    """The targets without those that this job has made from the inputs as they are now."""
+
+    def is_done(file: Location) -> bool:
+        try:
+            return origins[targets[file]] == origin_for(job, read_file(file))
+        except READ_ERRORS:  # The translation reports it.
+            return False
+
+    written = [file for file, target in targets.items() if origins.get(target)]
+    checks = ahead(is_done, written, threads_for(next(iter(targets))))
+    done = set(itertools.compress(written, checks))
+    return {file: target for file, target in targets.items() if file not in done}
+
+
+def _resolved(file: Location) -> str:
+    return os.path.realpath(file.path) if file.is_local else str(file)

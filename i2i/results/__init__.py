@@ -1,0 +1,1 @@
+"""What a sweep has stored. Reading it needs neither Ray nor torch, and changes no global state."""

@@ -2,13 +2,14 @@
 fit: short_side
 evaluation:
   realism: dino
-  validation_images: 64
-  real_images: 500
+  validation_images: 48
+  test_images: 100
+  real_images: 400
   test_outputs: 2
 santa:
   networks: compact
   width: 64
-  steps: 3200
+  steps: 3600
   batch_size: 2
   evaluations: 4
   rate: 3.0e-4

@@ -55,7 +55,9 @@ class Trainer:
             torch.default_generator.manual_seed(settings.seed)
             self.method = settings.implementation()(settings, size, domains, look)
         networks = self.method.networks()
-        everything = [self.method.translator, *self.method.critics().values()]
+        published = self.method.translator.trained()
+        helpers = [network for name, network in networks.items() if name not in published]
+        everything = [self.method.translator, *helpers]
         for network in everything:
             network.to(execution.device, execution.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if self.method.statistics:

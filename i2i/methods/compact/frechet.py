@@ -34,9 +34,11 @@ class FrechetLoss(nn.Module):
         self.maps = [MapStatistics(channels, domains) for channels in (3, *STAGE_CHANNELS[1:])]
         self.statistics = nn.ModuleList(self.maps)
 
-    def forward(self, fake: Encoded, domains: Tensor) -> Tensor:
-        colours, *deeper = (own(x, domains) for own, x in zip(self.maps, _maps(fake), strict=True))
-        return COLOUR_WEIGHT * colours + torch.stack(deeper).sum()
+    def forward(self, fake: Encoded, domains: Tensor, weights: Tensor | None = None) -> Tensor:
+        """`weights` is a map of how much of the deeper features' gradient each place gets."""
+        (of_colours, colours), *deeper = zip(self.maps, _maps(fake), strict=True)
+        distances = [own(x, domains, weights) for own, x in deeper]
+        return COLOUR_WEIGHT * of_colours(colours, domains) + torch.stack(distances).sum()
 
     @torch.no_grad()
     def moments(self, real: Encoded, fake: Encoded, domains: Tensor) -> Tensor:
@@ -81,7 +83,7 @@ class MapStatistics(nn.Module):
         self.register_buffer("slope", torch.zeros(domains, channels, channels))
         self.register_buffer("distance", torch.zeros(domains))
 
-    def forward(self, features: Tensor, domains: Tensor) -> Tensor:
+    def forward(self, features: Tensor, domains: Tensor, weights: Tensor | None = None) -> Tensor:
         """The running distance, with the gradient that it has for these samples of the outputs."""
         samples, distance = _samples(features), self.distance[domains]
         with torch.no_grad():
@@ -89,6 +91,8 @@ class MapStatistics(nn.Module):
             centred = samples - fake_mean.to(samples.dtype)
             spread = centred @ self.slope.index_select(0, domains).to(samples.dtype)
             gradient = 2 * (fake_mean - real_mean + spread) * (distance > 0)[:, None, None]
+            if weights is not None:
+                gradient *= _samples(F.avg_pool2d(weights, weights.shape[2] // features.shape[2]))
         carrier = (gradient * samples).mean()
         return distance.mean() + (carrier - carrier.detach())
 

@@ -75,11 +75,15 @@ class CompactMethod(Method):
         moments = loop.batch_mean(lambda b: self.frechet.moments(*seen(b), b["target_domain"]))
         self.frechet.remember(moments, loop.scalars["rehearsal"])
 
-    def translate(self, source: Encoded, style: Tensor, batch: Tensors) -> Translated:
+    def translate(
+        self, source: Encoded, style: Tensor, batch: Tensors, openness: Tensor | None = None
+    ) -> Translated:
+        """Translates for training. `openness` scales each pixel's gradient from the critic."""
         change, _ = self.translator.change(source, style, batch["noise"])
         raw = source.images + change
         outputs = raw.clamp(-1, 1)
-        seen = self.translator.features(shifted(outputs, batch["fake_shift"]))
+        shown = outputs if openness is None else outputs.detach().lerp(outputs, openness)
+        seen = self.translator.features(shifted(shown, batch["fake_shift"]))
         return Translated(seen, change, (raw - outputs).abs().mean())
 
     def rates(self, step: int, rate: float, share: float) -> dict[str, float]:
@@ -128,11 +132,15 @@ def shifted(images: Tensor, lines: Tensor) -> Tensor:
     return pixels.gather(2, lines[:, 1, None, :, None].expand_as(pixels)).permute(0, 3, 1, 2)
 
 
+def patch_distances(change: Tensor) -> Tensor:
+    """The mean size of the change in each patch."""
+    return F.avg_pool2d(change.abs().mean(dim=1, keepdim=True), LENGTH_PATCH)
+
+
 def length(change: Tensor) -> Tensor:
     """How far the images move, with each patch's distance counted on a logarithmic scale.
 
     A faint change then costs nearly as much as a strong one. So the generator repaints what it
     must and leaves the rest exactly alone, where a squared distance would smudge everything.
     """
-    by_patch = F.avg_pool2d(change.abs().mean(dim=1, keepdim=True), LENGTH_PATCH)
-    return LENGTH_KNEE * (by_patch / LENGTH_KNEE).log1p().mean()
+    return LENGTH_KNEE * (patch_distances(change) / LENGTH_KNEE).log1p().mean()

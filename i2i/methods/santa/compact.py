@@ -5,7 +5,8 @@ and prior have nothing left to do.
 """
 
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 from i2i.data.feed import Picks
 from i2i.data.sampling import Draw
@@ -13,14 +14,15 @@ from i2i.data.tones import USUAL, Look
 from i2i.methods.base import Adam, Guide, Tensors, Updater, frozen, shared
 from i2i.methods.compact.critic import critic_terms, generator_term, joined
 from i2i.methods.compact.generator import CompactTranslator, Encoded
-from i2i.methods.compact.method import CompactMethod, length
+from i2i.methods.compact.method import LENGTH_PATCH, CompactMethod, length, shifted
 from i2i.methods.feature_critic import logistic
-from i2i.methods.santa import path
+from i2i.methods.santa import change_map, path
 from i2i.methods.santa.method import pick_unpaired
 from i2i.methods.santa.settings import SMOOTHED_ENTROPY, SMOOTHING, SantaSettings
 from i2i.nn.norm import unit_rms
 
-LENGTH_FACTOR = 15  # It makes the paper's λ_path of 0.1 a good weight for the length too.
+LENGTH_FACTOR = 11  # It makes the paper's λ_path of 0.1 a good weight for the length too.
+STRAY_FACTOR = 15
 
 
 class CompactSantaTranslator(CompactTranslator):
@@ -53,21 +55,30 @@ class CompactSanta(CompactMethod):
     ) -> None:
         translator = CompactSantaTranslator(settings, size, domains, look)
         super().__init__(settings, translator, 1, Adam(settings.betas))
-        self.settings = settings
+        self.settings, self.change_map = settings, change_map.ChangeMap()
+
+    def networks(self) -> dict[str, nn.Module]:
+        return super().networks() | {"change_map": self.change_map}
 
     def take_step(self, loop: Updater, *, regularised: bool) -> None:
         x = shared(lambda batch: self.features(batch["source"]))
         y = shared(lambda batch: self.features(batch["target"]))
-        fake = shared(
-            lambda batch: self.translate(x(batch), torch.ones_like(batch["above"]), batch)
-        )
+        where = shared(lambda batch: self.change_map(x(batch)))
+        openness = shared(lambda batch: change_map.openness(where(batch), loop.scalars["force"]))
+        fake = shared(lambda b: self.translate(x(b), torch.ones_like(b["above"]), b, openness(b)))
 
         def generator_terms(batch: Tensors) -> Tensors:
             seen, change, excess = fake(batch)
+            changed = change_map.changed(change)
+            # The Fréchet loss refines what is changed. Elsewhere it would paint ghosts.
+            in_pixels = F.interpolate(changed, scale_factor=LENGTH_PATCH)
+            refined = shifted(in_pixels, batch["fake_shift"])
             return {
                 "gan": self.gan_term(seen),
-                "frechet": self.frechet(seen, batch["target_domain"]),
+                "frechet": self.frechet(seen, batch["target_domain"], refined),
                 "length": length(change),
+                "stray": ((1 - openness(batch)) * change.abs()).mean(),
+                "map": F.binary_cross_entropy_with_logits(where(batch), changed),
                 "range": excess,
             } | (self.regularisers(x(batch), y(batch), batch) if regularised else {})
 
@@ -75,7 +86,7 @@ class CompactSanta(CompactMethod):
         self.remember(loop, lambda batch: (y(batch), fake(batch).seen))
         with frozen(self.critic):
             name = "generator_regularised" if regularised else "generator"
-            loop.update(name, ["generator"], generator_terms)
+            loop.update(name, ["generator", "change_map"], generator_terms)
 
     def critic_terms(self, real_then_fake: Encoded) -> Tensors:
         def loss(logits: Tensor) -> Tensors:
@@ -101,12 +112,18 @@ class CompactSanta(CompactMethod):
 
     def schedule(self, step: int) -> dict[str, float]:
         settings = self.settings
-        return self.rates(step, settings.rate, settings.rate_share(step)) | {
-            "gan": settings.lambda_gan,
-            "length": settings.lambda_path * LENGTH_FACTOR,
-            "idt": settings.lambda_idt * settings.regularise_every,
-            "path": settings.lambda_path * settings.regularise_every,
-        }
+        rates = self.rates(step, settings.rate, settings.rate_share(step))
+        return (
+            rates
+            | change_map.schedule(step, settings.lambda_path)
+            | {
+                "gan": settings.lambda_gan,
+                "length": settings.lambda_path * LENGTH_FACTOR,
+                "stray": settings.lambda_path * STRAY_FACTOR,
+                "idt": settings.lambda_idt * settings.regularise_every,
+                "path": settings.lambda_path * settings.regularise_every,
+            }
+        )
 
     def pick(self, draw: Draw) -> Picks:
         return pick_unpaired(draw, self.translator.view, self.settings.batch_size)

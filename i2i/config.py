@@ -179,6 +179,11 @@ class EvaluationSettings(Section):
     weights: dict[Literal[ProtocolName, "alex", "vgg"], str] = Field(default_factory=dict)
     """Files or URIs in place of downloads, for `stargan`, `fidelity`, `dino`, `alex` and `vgg`."""
 
+    def with_full_counts(self) -> Self:
+        """These settings with at least the papers' numbers of sources, outputs and real images."""
+        names, fields = ("test_images", "test_outputs", "real_images"), type(self).model_fields
+        return self.model_copy(update={n: max(getattr(self, n), fields[n].default) for n in names})
+
     def without_local_paths(self) -> Self:
         """These settings for a model card, which names files on this machine by their last part."""
 

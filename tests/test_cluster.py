@@ -5,6 +5,8 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import mlflow
 import pytest
@@ -176,7 +178,12 @@ def test_two_embedded_workers_train_as_one_and_stay_on_loopback(pretrained, tmp_
     }
     plain |= {"HOME": str(tmp_path), "HF_HUB_CACHE": HF_HUB_CACHE}
     command = [PROGRAMS / "i2i", "train", "--config", config, "--json"]
-    result = json.loads(run(*apart, *trace, *command, env=plain, cwd=tmp_path).stdout)
+    plain = {k: v for k, v in plain.items() if not k.startswith(("MLFLOW_", "WANDB_"))}
+    with tempfile.TemporaryDirectory() as temporary:  # Its path is short enough for Ray's sockets.
+        plain["TMPDIR"] = temporary
+        result = json.loads(run(*apart, *trace, *command, env=plain, cwd=tmp_path).stdout)
+        left = [*Path(temporary).rglob("*"), *tmp_path.rglob("*")]
+        assert not [f for f in left if re.search(r"mlflow|wandb|session_\d|^i2i-", f.name)]
 
     calls = (tmp_path / "trace").read_text()
     addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', calls))

@@ -237,6 +237,9 @@ def test_a_model_scored_with_local_weights_is_evaluated_elsewhere(home, sweep, c
     file.write_text(json.dumps(card))
     places = "--data", home / "photos", "--storage", home / "runs"
     assert "--evaluation.weights.stargan" in said(capsys, "evaluate", file.parent, *places)
+    draw_folders(home / "more", {"summer": 12, "winter": 8})
+    full = call(capsys, "evaluate", file.parent, "--full", "--data", home / "more", *places[2:])
+    assert full["protocol"]["real_images"] == {"summer": 8}  # The sweep compared with 4 at most.
     local = CARVING.model_copy(update={"weights": {"dino": "/home/me/d.pth"}, "segmenter": "a/b"})
     shortened = local.without_local_paths()
     assert (shortened.weights, shortened.segmenter) == ({"dino": "d.pth"}, "a/b")

@@ -15,6 +15,7 @@ from i2i.results.records import SweepFolder, TrialRecord
 from i2i.stages.budget import Allowance
 from i2i.stages.checkpoints import Checkpoints
 from i2i.stages.jobs import Task, TrialJob
+from i2i.stages.train import is_too_large
 from i2i.stages.trial import Trial
 from i2i.stages.watchdog import Watchdog
 from i2i.storage import Location, StorageError
@@ -165,3 +166,10 @@ def test_a_diverged_trial_names_the_term_and_stores_nothing_bad(trial):
     assert record.state == "failed"
     assert record.error.startswith("at step 20, gan in the generator update was not finite")
     assert all(tensor.isfinite().all() for tensor in stored_state(diverged).values())
+
+
+def test_a_node_that_was_short_of_memory_does_not_end_a_trial_for_good():
+    assert is_too_large("OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB")
+    assert not is_too_large(
+        "OutOfMemoryError: 1 worker(s) were killed due to the node running low on memory."
+    )

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from matplotlib.colors import to_hex
 from playwright.sync_api import expect
 
 from i2i.config import EvaluationSettings
@@ -20,7 +21,7 @@ from i2i.metrics.evaluator import Evaluator
 from i2i.metrics.health import symptoms
 from i2i.metrics.scores import Scores
 from i2i.metrics.yardsticks import Yardsticks
-from i2i.report.charts import Point, pareto_front
+from i2i.report.charts import Point, against_setting, learning_curves, pareto_front, trade_off
 from i2i.results.overview import Overview
 from i2i.results.records import Launch, PlannedStage, Pulse, SweepFolder, TrialRecord
 from i2i.stages.trial import Trial
@@ -88,6 +89,20 @@ def test_the_pareto_front():
         for name, (kid, structure) in places.items()
     ]
     assert [point.name for point in pareto_front(points, "structure")] == ["a", "c"]
+
+
+def test_a_chart_shows_which_trials_ended_and_keeps_their_colours():
+    scores = Scores(fid=0, kid=1, kid_error=0.1, structure=1)
+    points = [
+        Point(name, {"x": x}, scores, {1: scores}, False, number, state)
+        for name, x, number, state in (("a", 0.1, 2, "complete"), ("b", 0.027, 3, "pruned"))
+    ]
+    charts = against_setting(points, "x", "x", 0.1), learning_curves(points[::-1], "kid")
+    for chart in (*charts, trade_off(points, "structure")):
+        assert all(to_hex(colour).encode() in chart for colour in ("C2", "C3"))
+        assert to_hex("C0").encode() not in chart
+    assert b"b (pruned)" in charts[1] and points[1].style["markerfacecolor"] == "white"
+    assert b"0.05 " in charts[0] and b"0.06 " not in charts[0]
 
 
 def test_status_tells_the_stage_and_the_time_left(tmp_path, capsys):

@@ -110,6 +110,7 @@ def evaluate(
     *,
     data: Data,
     protocol: ProtocolName | None = None,
+    full: bool = False,
     out: str | None = None,
     overwrite: Overwrite = False,
     config: Config = None,
@@ -122,6 +123,7 @@ def evaluate(
     Args:
         model: Folder or URI of the model, or of a sweep for its best.
         protocol: The features behind FID and KID. By default those that it was trained with.
+        full: Score as many images as the papers do, where the model was tested on fewer.
         out: A folder for the pictures, and for each source's own scores.
     """
     from i2i.inference.card import read_card
@@ -134,9 +136,10 @@ def evaluate(
     from i2i.storage import Location
 
     card = read_card(folder := find_model(Location.of(model), flags.pop("method", None)))
+    evaluation = usable_here(card.evaluation.with_full_counts() if full else card.evaluation)
     # As it was trained, so that the same images are held out.
     base = {
-        "evaluation": usable_here(card.evaluation).model_dump(),
+        "evaluation": evaluation.model_dump(),
         "method": card.method,
         "size": card.size,
     }

@@ -58,12 +58,17 @@ def train(job: TrialJob, halving: Halving, allocation: Allocation, on_cluster: b
             time.sleep(NODE_DEATH_SECONDS)  # The worker's node may be gone too.
         cause = _cause(error, failures)
         if crashes > RETRIES + _lost_nodes() - lost_before:
-            short = OUT_OF_MEMORY.search(cause) and not NODE_SHORT_OF_MEMORY.search(cause)
+            short = is_too_large(cause)
             record.state = "failed" if short else "crashed"
             record.error = f"out of memory: {cause.splitlines()[0]}" if short else cause
             job.sweep.trial(job.id).write_record(record)
             return
         tune.report({"note": f"is tried again after: {cause.splitlines()[0][:300]}"})
+
+
+def is_too_large(cause: str) -> bool:
+    """Whether a crash shows that the trial itself does not fit, so that no retry can help."""
+    return bool(OUT_OF_MEMORY.search(cause)) and not NODE_SHORT_OF_MEMORY.search(cause)
 
 
 def _attempt(

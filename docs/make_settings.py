@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, get_args, get_origin
 
 from i2i.config import Section
-from i2i.settings import Settings
+from i2i.settings.model import Settings
 
 INTRODUCTION = """\
 # Settings
@@ -17,7 +17,8 @@ setting is a dotted flag, with `-` or `_`. Lists, mappings and `null` are writte
 unknown setting is an error that names the nearest.
 
 The tables show each setting's own default, which is the `paper` recipe's. The default recipe,
-`fast`, replaces those that [`fast.yaml`](../i2i/presets/fast.yaml) lists.
+`fast`, replaces some of the [general ones](../i2i/settings/presets.yaml), of
+[SANTA's](../i2i/methods/santa/presets.yaml) and of [SRIT's](../i2i/methods/srit/presets.yaml).
 
 ```yaml
 data: s3://bucket/horse2zebra

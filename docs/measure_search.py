@@ -13,20 +13,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from i2i.data import demo
-from i2i.data.sources import survey
-from i2i.data.tensors import from_pixels, to_pixels
-from i2i.methods.base import Guide, Translator
-from i2i.settings import load_settings
-from i2i.stages.cluster import Cluster
-from i2i.stages.demo import draw_demo
-from i2i.stages.evaluate import make_evaluator
-from i2i.stages.ingest import ingest
-from i2i.stages.jobs import Task
-from i2i.storage import Location
-from i2i.training.device import Execution
+from i2i.data.demo import scenes
+from i2i.data.images.tensors import from_pixels, to_pixels
+from i2i.data.ingest.sources import survey
+from i2i.inference.optimise import optimise_for_inference
+from i2i.methods.translator import Conditioning, Translator
+from i2i.runtime.device import Execution
+from i2i.settings.loading import load_settings
+from i2i.storage.location import Location
 from i2i.training.trainer import Trainer
-from i2i.training.tuned import tune
+from i2i.trial.job import Task
+from i2i.trial.scoring import make_evaluator
+from i2i.workflows.demo import draw_demo
+from i2i.workflows.ingest import ingest
+from i2i.workflows.runner import open_runner
 
 SEEDS = (0, 1, 2)
 EPSILONS = (0, 0.8, 2)
@@ -44,16 +44,16 @@ def true_error(translator: Translator, domains: list[str]) -> float:
     """The mean absolute error in grey levels, over all pairs of domains and all test scenes."""
     errors = []
     for source, target in translator.pairs:
-        scenes = [demo.scene("test", domains[source], n) for n in range(demo.COUNTS["test"])]
+        maps = [scenes.scene("test", domains[source], n) for n in range(scenes.COUNTS["test"])]
         inputs, truth = (
             torch.tensor(
-                np.stack([translator.view.pixels(np.asarray(demo.paint(s, name))) for s in scenes])
+                np.stack([translator.view.pixels(np.asarray(scenes.paint(s, name))) for s in maps])
             )
             for name in (domains[source], domains[target])
         )
-        latents = np.random.RandomState(0).standard_normal((len(scenes), translator.latent_size))
-        guide = Guide(target, latents=torch.tensor(latents).float())
-        outputs = to_pixels(translator(from_pixels(inputs), guide))
+        latents = np.random.RandomState(0).standard_normal((len(maps), translator.latent_size))
+        conditioning = Conditioning(target, latents=torch.tensor(latents).float())
+        outputs = to_pixels(translator(from_pixels(inputs), conditioning))
         errors.append((outputs.float() - truth).abs().mean().item())
     return float(np.mean(errors))
 
@@ -74,10 +74,10 @@ def trained(
 
 def measure(root: Location) -> Iterator[dict[str, Any]]:
     source = draw_demo(root, SETTINGS)
-    with Cluster() as cluster:
-        dataset = ingest(survey(str(source), SETTINGS.layout, root), cluster)
+    with open_runner() as runner:
+        dataset = ingest(survey(str(source), SETTINGS.layout, root), runner)
     for seed, (method, values) in itertools.product(SEEDS, RUNS):
-        domains = SETTINGS.methods()[method].domains(list(demo.PALETTES))
+        domains = SETTINGS.methods()[method].domains(list(scenes.PALETTES))
         task = Task.of(dataset, domains, SETTINGS.size, SETTINGS.evaluation, root)
         evaluator = make_evaluator(SETTINGS.compute, task)
         given = values | {"seed": seed}
@@ -85,7 +85,7 @@ def measure(root: Location) -> Iterator[dict[str, Any]]:
         for fork in [given | {"epsilon": epsilon} for epsilon in EPSILONS if values == FORKED]:
             runs.append((fork, trained(task, method, fork, parent)))
         for shown, trainer in runs:
-            translator = tune(deepcopy(trainer.average), evaluator.execution)
+            translator = optimise_for_inference(deepcopy(trainer.average), evaluator.execution)
             scores = evaluator.measure(translator, "validation").measurement.main.model_dump(
                 exclude_none=True
             )

@@ -12,16 +12,16 @@ from PIL import Image
 from torch import Tensor
 
 from i2i.config import ComputeSettings
-from i2i.data.image_limits import UnreadableImage
-from i2i.data.images import as_image, over_white, picture_of
-from i2i.data.opacity import as_shares, opacity_of_image, with_opacity
-from i2i.data.views import needs_window, own_window
+from i2i.data.images.codec import as_image, over_white, picture_of
+from i2i.data.images.limits import UnreadableImage
+from i2i.data.images.opacity import as_shares, opacity_of_image, with_opacity
+from i2i.data.images.transforms import needs_window, own_window
 from i2i.errors import UserError
-from i2i.inference.card import ModelCard
 from i2i.inference.model import Model, Style
+from i2i.models.card import ModelCard
 from i2i.results.pull import find_model
-from i2i.storage import Location
-from i2i.training.device import Execution
+from i2i.runtime.device import Execution
+from i2i.storage.location import Location
 
 Pictures = TypeVar("Pictures", Image.Image, np.ndarray, Tensor, list[Any])
 FORMS = (
@@ -37,14 +37,19 @@ def load(
     method: str | None = None,
     device: Literal["auto", "cpu", "cuda"] = "auto",
     precision: Literal["auto", "bfloat16", "float32"] = "auto",
-) -> "Translator":
-    """From a model's folder or URI. A sweep's stands for its best, of `method` if it has two."""
+) -> "LoadedModel":
+    """Loads a model from its folder or URI.
+
+    A sweep stands for its best model, of `method` if it has several.
+    """
     execution = Execution.for_inference(ComputeSettings(device=device, precision=precision))
-    return Translator(Model.load(find_model(Location.of(os.fspath(model)), method), execution))
+    return LoadedModel(Model.load(find_model(Location.of(os.fspath(model)), method), execution))
 
 
 @dataclass(frozen=True)
-class Translator:
+class LoadedModel:
+    """A model that can be called on images, as `i2i.load` returns it."""
+
     _model: Model
 
     @property
@@ -63,7 +68,7 @@ class Translator:
         seed: int = 0,
         reference: Image.Image | np.ndarray | Tensor | None = None,
     ) -> Style:
-        """A destination to keep, or to `blend` with another."""
+        """Returns a target and a style, to use for many images or to `blend` with another."""
         picture = None if reference is None else _as_batch(reference)[0][0]
         return self._model.style(to, theta, picture, seed)
 
@@ -76,7 +81,10 @@ class Translator:
         scale: Literal["trained", "native"] = "trained",
         **style: Any,
     ) -> Pictures:
-        """The translations, of the kind, size and type given. Other keywords are `style`'s."""
+        """Translates the images, and returns them in the kind, size and type given.
+
+        Other keywords go to `style`.
+        """
         if scale not in ("trained", "native") or (isinstance(to, Style) and style):
             raise UserError("`scale` is trained or native, and a Style takes no other keywords.")
         model, chosen = self._model, to if isinstance(to, Style) else self.style(to, **style)

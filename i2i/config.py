@@ -31,6 +31,8 @@ HARMLESS_TRACKER_ARGUMENTS |= {"mode", "excludes", "log_config", "api_key_file",
 
 
 class Section(BaseModel):
+    """A group of settings. It cannot be changed, and refuses unknown names."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -61,10 +63,12 @@ class Range(Section):
 
 
 class ComputeSettings(Section):
+    """The hardware that trials run on, and how they use it."""
+
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes a GPU if there is one."""
     precision: Literal["auto", "bfloat16", "float32", "float64"] = "auto"
-    """Of the convolutions. `auto` is bfloat16 on a GPU or CPU that has it, else float32."""
+    """The convolutions' type. `auto` is bfloat16 on a GPU or CPU that has it, else float32."""
     compile: bool | None = None
     """Compile the networks. By default on a GPU only. Without a compiler they run eagerly."""
     cuda_graph: bool = True
@@ -86,6 +90,8 @@ class ComputeSettings(Section):
 
 
 class BudgetSettings(Section):
+    """The limits on what a sweep may spend."""
+
     gpu_hours: PositiveFloat | None = None
     """For the trials of all launches together. Without GPUs, each worker counts as one."""
     hours: PositiveFloat | None = None
@@ -93,6 +99,8 @@ class BudgetSettings(Section):
 
 
 class LayoutSettings(Section):
+    """How images are sorted into domains, where their folders do not tell."""
+
     paired: bool = False
     """Files of one name in different domains' folders show the same scene."""
     side_by_side: tuple[Name, Name] | None = None
@@ -100,11 +108,11 @@ class LayoutSettings(Section):
     table: str | None = None
     """A CSV or Parquet file with a label for each image. A path in the data, or a path or URI."""
     file_column: str = "file"
-    """Of that table."""
+    """The column of that table that names the images."""
     label_column: str = "label"
-    """Of that table. Each label is a domain, unless there are `ranges`."""
+    """Its column of labels. Each label is a domain, unless there are `ranges`."""
     split_column: str = "split"
-    """Of that table, if it has one: train, val or test."""
+    """Its column of splits, if it has one: train, val or test."""
     label_pattern: str | None = None
     """In place of a table: a regular expression whose group finds the label in a file's name."""
     ranges: dict[Name, tuple[float, float]] = Field(default_factory=dict)
@@ -140,10 +148,14 @@ class LayoutSettings(Section):
 
 
 class EvaluationSettings(Section):
+    """How models are scored, and on how many images."""
+
     protocol: ProtocolName = "stargan"
     """The features behind FID and KID."""
     realism: Literal["protocol", "dino"] = "protocol"
     """The features whose KID picks winners and stops trials: the protocol's, or DINOv2's."""
+    objective: str | None = None
+    """A score that another package registers, to pick winners and stop trials in place of KID."""
     real_split: Literal["train", "test"] | None = None
     """What a test's outputs are compared with. By default `test` for `fidelity`, else `train`."""
     source_split: Literal["train", "test"] = "test"
@@ -165,7 +177,7 @@ class EvaluationSettings(Section):
     patch_grid: Annotated[int, Field(ge=2, le=37)] = 16
     """DINOv2 patches along a side, for structure and diversity. 16 is an input of 224 pixels."""
     lpips: Literal["alex", "vgg"] | None = None
-    """Also test diversity by LPIPS, with this network. SRIT's paper has `alex`."""
+    """Also test diversity by LPIPS, with this network. Papers usually have `alex`."""
     segmenter: str | None = None
     """Where sources are label maps: a model on huggingface.co, its folder, or a `.pt2` program."""
     segmenter_size: tuple[PositiveInt, PositiveInt] = (256, 128)
@@ -173,19 +185,19 @@ class EvaluationSettings(Section):
     palette: Annotated[tuple[Colour, ...], Field(min_length=2)] | None = None
     """The colour of each of its classes in the label maps, as `RRGGBB`. By default Cityscapes'."""
     middle_domain: str | None = None
-    """Real images halfway along SANTA's path, for the interpolation FID."""
+    """Real images halfway along a method's path, for the interpolation FID."""
     figures: bool = False
-    """Also test SANTA's path length and SRIT's critic, and draw the papers' figures."""
+    """Also test a method's path length or its critic, and draw the papers' figures."""
     weights: dict[Literal[ProtocolName, "alex", "vgg"], str] = Field(default_factory=dict)
     """Files or URIs in place of downloads, for `stargan`, `fidelity`, `dino`, `alex` and `vgg`."""
 
     def with_full_counts(self) -> Self:
-        """These settings with at least the papers' numbers of sources, outputs and real images."""
+        """Returns these settings with at least the papers' numbers of images."""
         names, fields = ("test_images", "test_outputs", "real_images"), type(self).model_fields
         return self.model_copy(update={n: max(getattr(self, n), fields[n].default) for n in names})
 
     def without_local_paths(self) -> Self:
-        """These settings for a model card, which names files on this machine by their last part."""
+        """Returns these settings for a model card, with each local path cut to its file's name."""
 
         def shortened(place: str) -> str:
             return PurePath(place).name if PurePath(place).is_absolute() else place
@@ -201,12 +213,15 @@ class EvaluationSettings(Section):
 
     @property
     def real_role(self) -> Literal["train", "test"]:
+        """The split that a test's outputs are compared with."""
         return self.real_split or ("test" if self.protocol == "fidelity" else "train")
 
 
 class ExperimentSettings(Section):
+    """The variants and seeds of an experiment, which take the place of a search."""
+
     variants: dict[Name, dict[str, Value | None]] = Field(default_factory=dict)
-    """By name, the method's settings that each changes. With variants, nothing is searched."""
+    """By name, the settings that each changes, or another `method`. Nothing is then searched."""
     seeds: Annotated[int, Field(gt=0, le=MOST_SEEDS)] = 1
     """Runs of each variant, from the method's `seed` up."""
     published: dict[Name, dict[str, float]] = Field(default_factory=dict)
@@ -217,11 +232,14 @@ class ExperimentSettings(Section):
     """Printed under the table."""
 
     def columns(self) -> list[str]:
+        """Returns the scores in the experiment's table."""
         in_paper = [score for figures in self.published.values() for score in figures]
         return list(dict.fromkeys([*in_paper, *self.scores])) or ["fid", "kid"]
 
 
 class TrackerSettings(Section):
+    """The experiment trackers that losses and scores are sent to."""
+
     mlflow: dict[str, Any] | None = None
     """Switches on Ray's `MLflowLoggerCallback`, with these arguments. `{}` is enough."""
     wandb: dict[str, Any] | None = None
@@ -238,7 +256,10 @@ class TrackerSettings(Section):
         return self
 
     def harmless(self) -> dict[str, dict[str, Any] | None]:
-        """The arguments that are known to hold no secret. Others are used, but never stored."""
+        """Returns the arguments that are known to hold no secret.
+
+        Others are used, but never stored.
+        """
         return {
             name: own and {key: own[key] for key in own if key in HARMLESS_TRACKER_ARGUMENTS}
             for name, own in self.model_dump(mode="json").items()
@@ -246,5 +267,7 @@ class TrackerSettings(Section):
 
 
 def holds_credentials(text: str) -> bool:
-    """Whether the text has a URI with a user, a password or a query, any of which may be secret."""
+    """Returns whether the text has a URI with a user, a password or a query, any of which may be
+    secret.
+    """
     return bool(CREDENTIALS.search(text))

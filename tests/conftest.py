@@ -13,13 +13,27 @@ from torchvision.models import alexnet
 
 from i2i.cli import main
 from i2i.config import EvaluationSettings
-from i2i.metrics.networks import fetch_weights
-from i2i.weights import RESNET
+from i2i.metrics.networks.weights import fetch_weights
+from i2i.storage.weights import RESNET
 from infra.local_s3 import s3_environment, start_s3
 from infra.processes import Server
 from tests.flaky_store import FlakyStore
 from tests.reference import SANTA, authors_weights, srit_checkpoint
-from tests.support import start_frechet_early, storage_environment, without_ray
+from tests.support import start_frechet_early, storage_environment
+
+LONG_KINDS = ("e2e", "faults")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each core has a test process of its own.
+    torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -67,10 +81,14 @@ def flaky_store(bucket):
 
 
 def pytest_collection_modifyitems(config, items):
-    if "faults" not in config.option.markexpr:
-        left_out = [item for item in items if item.get_closest_marker("faults")]
-        config.hook.pytest_deselected(items=left_out)
-        items[:] = [item for item in items if item not in left_out]
+    """Leaves out the long kinds of test, unless `-m` names one of a test's kinds."""
+
+    def is_wanted(item):
+        kinds = [kind for kind in LONG_KINDS if item.get_closest_marker(kind)]
+        return not kinds or any(kind in config.option.markexpr for kind in kinds)
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 def require(program):
@@ -113,8 +131,7 @@ def web(tmp_path, monkeypatch):
 @pytest.fixture
 def in_this_process(monkeypatch):
     """Whole sweeps without Ray, which adds half a minute to each trial. Other tests have it."""
-
-    without_ray(monkeypatch)
+    monkeypatch.setenv("I2I_RUNNER", "process")
 
 
 @pytest.fixture(scope="session")

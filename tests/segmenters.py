@@ -2,7 +2,7 @@
 
 import torch
 
-from i2i.metrics.segmentation import CITYSCAPES
+from i2i.metrics.networks.segmentation import CITYSCAPES
 
 
 class NearestColour(torch.nn.Module):

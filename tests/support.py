@@ -13,21 +13,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import yaml
 
 from i2i.cli import main
 from i2i.config import EvaluationSettings, LayoutSettings
-from i2i.data import demo
-from i2i.data.cache import Images
-from i2i.data.layout import find_layout
-from i2i.data.packing import pack
-from i2i.methods import METHODS
-from i2i.stages.capacity import Capacity
-from i2i.stages.cluster import Cluster
-from i2i.stages.search import Search
-from i2i.stages.trial import Trial
-from i2i.stages.watchdog import Watchdog
-from i2i.storage import Location
-from i2i.training.device import Execution
+from i2i.data.dataset.cache import Images
+from i2i.data.demo import scenes
+from i2i.data.ingest.layout import find_layout
+from i2i.data.ingest.writer import pack
+from i2i.methods.registry import METHODS
+from i2i.runtime.device import Execution
+from i2i.storage.location import Location
 from i2i.training.trainer import Trainer
 
 REPOSITORY = Path(__file__).parent.parent
@@ -40,6 +36,8 @@ TINY = {
     "santa": {"width": 4, "batch_size": 2, "steps": 4, "evaluations": 2},
     "srit": {"width": 4, "max_width": 8, "mapping_width": 8, "batch_size": 4}
     | {"steps": 4, "boost_steps": 2, "evaluations": 2},
+    "cut": {"width": 4, "head_width": 8, "patches": 16, "batch_size": 2}
+    | {"steps": 4, "evaluations": 2},
 }
 TINY = {name: own | {"networks": "paper"} for name, own in TINY.items()}
 # Wide enough for some layers to be trained by Muon.
@@ -49,6 +47,7 @@ KINDS = TINY | {
     "compact-santa": COMPACT,
     "compact-srit": COMPACT | {"mapping_width": 8, "boost_steps": 2},
 }
+MAIN_METHODS = ["santa", "srit"]
 SECOND_CRITIC = {"lambda_features": 1, "regularise_every": 2}
 FEW_SAMPLES = {"validation_images": 2, "test_images": 2, "real_images": 4}
 FEW_SAMPLES |= {"test_outputs": 2, "patch_grid": 2}
@@ -81,7 +80,7 @@ def start_frechet_early(patch):
 def take_steps(trainer, count):
     for batch in itertools.islice(trainer.batches(), count):
         trainer.train(batch)
-    return trainer.ledger.drain()
+    return trainer.loss_tracker.drain()
 
 
 def draw_folders(root, counts):
@@ -89,8 +88,10 @@ def draw_folders(root, counts):
     for number, (folder, count) in enumerate(counts.items()):
         (root / folder).mkdir(parents=True, exist_ok=True)
         for index in range(count):
-            scene = demo.scene("any", folder, index)
-            demo.paint(scene, list(demo.PALETTES)[number % 2]).save(root / folder / f"{index}.png")
+            scene = scenes.scene("any", folder, index)
+            scenes.paint(scene, list(scenes.PALETTES)[number % 2]).save(
+                root / folder / f"{index}.png"
+            )
     return root
 
 
@@ -186,24 +187,13 @@ def as_flags(settings, prefix="--"):
             yield f"{prefix}{key}={value}"
 
 
-def without_ray(monkeypatch):
-    """Makes sweeps run their trials and tests in this process."""
-
-    def tune(search, study, plan, wanted, allowance):
-        for number, values in study.to_run(wanted):
-            job = plan.job(study.trial_id(number), values, allowance)
-            Trial(job, lambda _: False, lambda *_: False, Watchdog(600)).run()
-            study.record(number, job.record())
-
-    def on_workers(cluster, function, compute, calls):
-        return enumerate(function(compute, *arguments) for arguments in calls)
-
-    monkeypatch.setattr(Search, "_tune", tune)
-    monkeypatch.setattr(Cluster, "capacity", lambda _: Capacity([{"CPU": 1}], 0))
-    monkeypatch.setattr("i2i.stages.capacity.Allocation.applied_to", lambda _, compute: compute)
-    monkeypatch.setattr(Cluster, "on_workers", on_workers)
-
-
 def contents(folder):
     """The bytes of every file below a folder, by its path from there."""
     return {f.relative_to(folder): f.read_bytes() for f in folder.rglob("*") if f.is_file()}
+
+
+def write_config(folder, **settings):
+    data = draw_folders(folder / "data", {"trainA": 8, "trainB": 9, "testA": 2, "testB": 2})
+    common = {"data": str(data), "size": SIZE, "evaluation": FEW_SAMPLES}
+    (folder / "config.yaml").write_text(yaml.safe_dump(common | settings))
+    return folder / "config.yaml"

@@ -7,10 +7,11 @@ import sys
 
 import pytest
 import yaml
+from PIL import Image
 
-from i2i.cli import main
-from i2i.settings import load_settings
-from tests.support import FEW_SAMPLES, REPOSITORY, SIZE, TINY, draw_folders, run
+from i2i.settings.loading import load_settings
+from i2i.settings.model import dotted
+from tests.support import FEW_SAMPLES, REPOSITORY, SIZE, TINY, call, draw_folders, run
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 SHRUNK = {
@@ -18,6 +19,7 @@ SHRUNK = {
     "bench": TINY | {"size": SIZE, "evaluation": FEW_SAMPLES},
 }
 SHRUNK["train"] = SHRUNK["sweep"]
+FILE_SETTINGS = ("evaluation.weights.", "evaluation.segmenter")  # Their paths are made absolute.
 
 
 def blocks(language):
@@ -34,7 +36,16 @@ def test_the_yaml_examples_load(tmp_path):
     assert blocks("yaml")
     for example in blocks("yaml"):
         (tmp_path / "example.yaml").write_text(example)
-        assert load_settings(str(tmp_path / "example.yaml")) != load_settings()
+        loaded = dict(dotted(load_settings(str(tmp_path / "example.yaml")).document()))
+        for name, value in dotted(yaml.safe_load(example)):
+            if isinstance(value, str) and name.startswith(FILE_SETTINGS):
+                assert loaded[name].endswith(value), name
+            elif value is None and ".search." in name:
+                assert not [other for other in loaded if other.startswith(name)]
+            elif isinstance(loaded[name], float):
+                assert loaded[name] == float(value), name  # PyYAML reads 1e-4 as text.
+            else:
+                assert loaded[name] == value, name
 
 
 def test_links_lead_somewhere():
@@ -48,11 +59,11 @@ def test_links_lead_somewhere():
 
 
 @pytest.mark.slow
-def test_the_local_commands_run(pretrained, in_this_process, tmp_path, monkeypatch):
+def test_the_local_commands_run(pretrained, in_this_process, tmp_path, monkeypatch, capsys):
     """In order, in one folder, with the networks and schedules shrunk."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("i2i.stages.bench.INGEST_IMAGES", 16)
-    monkeypatch.setattr("i2i.stages.cost.SECONDS", 0)
+    monkeypatch.setattr("i2i.workflows.bench.INGEST_IMAGES", 16)
+    monkeypatch.setattr("i2i.workflows.planning.cost.SECONDS", 0)
     draw_folders(tmp_path / "photos", {"trainA": 8, "trainB": 8, "testA": 2, "testB": 2})
     shutil.copy("photos/testA/0.png", "photo.jpg")
     shutil.copy("photos/testB/0.png", "look.jpg")
@@ -70,8 +81,17 @@ def test_the_local_commands_run(pretrained, in_this_process, tmp_path, monkeypat
             rest = shlex.split(re.sub(r"(\.steps) \d+", r"\1 2", shlex.join(rest)))
             rest += ["--config=sweep.yaml"] * ("--config" not in rest)
             rest += ["--seconds=0"] * (command == "bench")
-        main([command, *rest])
+        result = call(capsys, command, *(word for word in rest if word != "--json"))
+        assert result and not result.get("errors")
+        if "--out" in rest:
+            out = tmp_path / rest[rest.index("--out") + 1]
+            assert out.is_file() or any(out.rglob("*.*")), rest
+        if command == "translate":
+            assert result["written"] and not result["rejected"]
+        if command in ("sweep", "train") and "--dry-run" not in rest:
+            assert result["models"] and {t["state"] for t in result["trials"]} == {"complete"}
         (tmp_path / "sweep.yaml").write_text("data: photos")
     for block in blocks("python"):
         exec(block, {})
-    assert (tmp_path / "halfway.png").exists() and (tmp_path / "srit.mapping.onnx").exists()
+    assert Image.open("halfway.png").size == Image.open("photo.jpg").size
+    assert (tmp_path / "srit.mapping.onnx").exists()

@@ -12,6 +12,7 @@ INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs the command line, and turns foreseen errors into a message and an exit status."""
     # So that `kill` lets a command remove its temporary files, as Ctrl-C does.
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -28,5 +29,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def run(command: str) -> None:
-    """One command with this process's arguments, for the scripts in pipelines/."""
+    """Runs one command with this process's arguments, for the scripts in pipelines/."""
     main([command, *sys.argv[1:]])

@@ -30,7 +30,7 @@ Flags = Annotated[
     Any,  # Text, or for dotted names a mapping.
     Parameter(
         allow_leading_hyphen=True,
-        help="Any setting, such as `--size 128` or `--santa.steps 5000`. See docs/settings.md.",
+        help="Any setting, such as `--size 128` or `--METHOD.steps 5000`. See docs/settings.md.",
     ),
 ]
 ProtocolName = Literal["stargan", "fidelity", "dino"]
@@ -38,7 +38,7 @@ Device = Annotated[Literal["auto", "cpu", "cuda"], Parameter(help="`auto` takes 
 
 
 def channel_numbers(text: str | None) -> tuple[int, ...] | None:
-    """The numbers that `--channels` gives."""
+    """Parses the numbers that `--channels` gives."""
     if text is None:
         return None
     if not re.fullmatch(r"[1-9]\d{0,3}((, ?[1-9]\d{0,3}){2})?", text):
@@ -47,7 +47,7 @@ def channel_numbers(text: str | None) -> tuple[int, ...] | None:
 
 
 def finish(result: Mapping[str, Any], as_json: bool) -> None:
-    """A result with `errors` is partial: it is printed, and then the command fails."""
+    """Prints a command's result if JSON was asked for, and then fails if it has `errors`."""
     if as_json:
         print(json.dumps(result), flush=True)
     if result.get("errors"):

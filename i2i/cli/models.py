@@ -44,11 +44,12 @@ def score(
         size: The side to which the images are first resized.
     """
     from i2i.config import EvaluationSettings
+    from i2i.metrics.display import score_grid
     from i2i.metrics.folders import score_folders
     from i2i.metrics.scores import UNTRANSLATED
-    from i2i.report.text import say, score_grid, show_rejected, show_table
-    from i2i.storage import Location
-    from i2i.training.device import choose_device
+    from i2i.runtime.device import choose_device
+    from i2i.storage.location import Location
+    from i2i.terminal.output import say, show_rejected, show_table
 
     folders = Location.of(real), Location.of(fake)
     settings = EvaluationSettings(protocol=protocol, weights={protocol: weights} if weights else {})
@@ -82,17 +83,17 @@ def import_command(
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Make a model from a checkpoint of the authors' SANTA, SRIT or StarGAN v2.
+    """Make a model from a checkpoint that the program of a method's authors wrote.
 
     Args:
         checkpoint: The file, or its URI.
         out: The folder for the model.
         domains: Their names in the checkpoint's order, as in cat,dog,wild.
-        size: SANTA: the size it was trained at, if not 256. Its weights do not tell.
+        size: The size it was trained at, where its weights do not tell and it is not 256.
     """
-    from i2i.inference.importing import import_checkpoint
-    from i2i.report.text import say
-    from i2i.storage import Location
+    from i2i.models.importing import import_checkpoint
+    from i2i.storage.location import Location
+    from i2i.terminal.output import say
 
     names = [name.strip() for name in domains.split(",")] if domains else None
     folder = Location.of(out)
@@ -115,13 +116,13 @@ def export(
 
     Args:
         model: Folder or URI of the model, or of a sweep for its best.
-        out: The .onnx file. SRIT's two style networks go beside it.
+        out: The .onnx file. A model with styles has two more, which go beside it.
         method: Which of a sweep's models, if it has two.
     """
-    from i2i.inference.export import export_model
-    from i2i.report.text import say
+    from i2i.models.export import export_model
     from i2i.results.pull import find_model
-    from i2i.storage import Location
+    from i2i.storage.location import Location
+    from i2i.terminal.output import say
 
     differences = export_model(find_model(Location.of(model), method), Location.of(out), overwrite)
     for file, difference in differences.items():

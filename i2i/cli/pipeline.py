@@ -1,11 +1,14 @@
 """The commands that take settings."""
 
-from typing import Annotated, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 from cyclopts import Parameter, validators
 
 from i2i.cli.app import Config, Flags, Json, Overwrite, ProtocolName, Storage, app, finish
 from i2i.errors import UserError
+
+if TYPE_CHECKING:
+    from i2i.settings.model import Settings
 
 Data = Annotated[str, Parameter(help="Folder, archive or URI of the images, or public:NAME.")]
 Name = Annotated[str | None, Parameter(help="By default made from the data and the settings.")]
@@ -30,17 +33,15 @@ def sweep(
 
     Args:
         data: Folder, archive or URI of the images, or public:NAME.
-        method: santa or srit. By default both.
+        method: A method's name, from docs/methods.md. By default the two main ones.
     """
-    from i2i.settings import load_settings
-    from i2i.stages.start import inherited
+    from i2i.settings.loading import load_settings
+    from i2i.workflows.planning.fine_tuning import inherited
 
     named = {"data": data, "storage": storage, "name": name, "method": method}
     settings = load_settings(config, flags | named, inherit=inherited, demo_without_data=True)
 
-    from i2i.stages.sweep import run_sweep
-
-    finish(run_sweep(settings, dry_run=dry_run), as_json)
+    _run(settings, dry_run, as_json)
 
 
 @app.command(sort_key=2)
@@ -59,19 +60,25 @@ def train(
 
     Args:
         data: Folder, archive or URI of the images, or public:NAME.
-        method: santa or srit.
+        method: A method's name, from docs/methods.md.
     """
-    from i2i.settings import load_settings
-    from i2i.stages.start import inherited
+    from i2i.methods.registry import METHODS
+    from i2i.settings.loading import load_settings
+    from i2i.workflows.planning.fine_tuning import inherited
 
     named = {"data": data, "storage": storage, "name": name, "method": method}
     settings = load_settings(config, flags | named, inherit=inherited)
     if settings.data is None or (settings.method == "all" and not settings.start_from):
-        raise UserError("Say what to train, as in: i2i train --method santa --data FOLDER")
+        raise UserError(f"Say what to train: i2i train --method {'|'.join(METHODS)} --data FOLDER")
 
-    from i2i.stages.sweep import run_sweep
+    _run(settings.without_search(), dry_run, as_json)
 
-    finish(run_sweep(settings.without_search(), dry_run=dry_run), as_json)
+
+def _run(settings: "Settings", dry_run: bool, as_json: bool) -> None:
+    from i2i.workflows.sweep import plan_sweep, run_sweep
+
+    result = plan_sweep(settings) if dry_run else run_sweep(settings)
+    finish(result.model_dump(), as_json)
 
 
 @app.command(name="ingest", sort_key=3)
@@ -85,17 +92,17 @@ def ingest_command(
     **flags: Flags,
 ) -> None:
     """Store images as Parquet shards. The `layout` settings apply."""
-    from i2i.data.sources import survey
-    from i2i.report.text import say
-    from i2i.settings import load_settings
-    from i2i.stages.cluster import Cluster
-    from i2i.stages.ingest import ingest
-    from i2i.stages.plan import storage_root
+    from i2i.data.ingest.sources import survey
+    from i2i.settings.loading import load_settings
+    from i2i.terminal.output import say
+    from i2i.workflows.ingest import ingest
+    from i2i.workflows.planning.plan import storage_root
+    from i2i.workflows.runner import open_runner
 
     settings = load_settings(config, flags | {"storage": storage})
     found = survey(source, settings.layout, storage_root(settings.storage))
-    with Cluster() as cluster:
-        dataset = ingest(found, cluster)
+    with open_runner() as runner:
+        dataset = ingest(found, runner)
     say(f"Data set: {dataset.location}")
     summary = dataset.manifest.model_dump(
         include={"fingerprint", "counts", "rejected", "summaries"}
@@ -126,14 +133,14 @@ def evaluate(
         full: Score as many images as the papers do, where the model was tested on fewer.
         out: A folder for the pictures, and for each source's own scores.
     """
-    from i2i.inference.card import read_card
-    from i2i.inference.ownership import check_replaceable, write_files
-    from i2i.recipes import recipe_of
-    from i2i.report.text import show_measurement
+    from i2i.metrics.display import show_measurement
+    from i2i.models.card import read_card
     from i2i.results.pull import find_model
-    from i2i.settings import load_settings
-    from i2i.stages.standalone import evaluate_model, usable_here
-    from i2i.storage import Location
+    from i2i.settings.loading import load_settings
+    from i2i.settings.recipes import recipe_of
+    from i2i.storage.location import Location
+    from i2i.storage.ownership import check_replaceable, write_files
+    from i2i.workflows.evaluate import evaluate_model, usable_here
 
     card = read_card(folder := find_model(Location.of(model), flags.pop("method", None)))
     evaluation = usable_here(card.evaluation.with_full_counts() if full else card.evaluation)
@@ -168,18 +175,17 @@ def bench(
     """Time each kind of work on this machine, beside its plainest form.
 
     Args:
-        method: santa or srit. By default both.
+        method: A method's name, from docs/methods.md. By default the two main ones.
         work: What to time.
         seconds: The least time for each measurement.
     """
-    from i2i.report.text import say, show_table
-    from i2i.settings import load_settings
+    from i2i.settings.loading import load_settings
+    from i2i.terminal.output import say, show_table
 
     settings = load_settings(config, flags | {"method": method})
 
-    from i2i.stages.bench import run_bench
-    from i2i.stages.evaluate import use_cores
-    from i2i.training.device import Execution
+    from i2i.runtime.device import Execution, use_cores
+    from i2i.workflows.bench import run_bench
 
     use_cores(settings.compute)
     say(f"On {(execution := Execution.choose(settings.compute))}")

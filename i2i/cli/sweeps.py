@@ -17,8 +17,8 @@ def status(sweep: str, /, *, as_json: Json = False) -> None:
     Args:
         sweep: Folder or URI of the sweep, or of a storage root for all of its sweeps.
     """
-    from i2i.stages.status import show_status
-    from i2i.storage import Location
+    from i2i.report.status import show_status
+    from i2i.storage.location import Location
 
     finish(show_status(Location.of(sweep)), as_json)
 
@@ -43,13 +43,13 @@ def dashboard(
     """
     import webbrowser
 
-    from i2i.report.text import console, say
     from i2i.results.overview import open_sweep
-    from i2i.storage import Location
+    from i2i.storage.location import Location
+    from i2i.terminal.output import console, say
 
     folder = open_sweep(Location.of(sweep))
 
-    from i2i.stages.dashboard import dashboards, follow
+    from i2i.report.dashboard import dashboards, follow
 
     ports = {"optuna": optuna_port, "tensorboard": tensorboard_port}
     with suppress(KeyboardInterrupt), dashboards(folder, ports) as (addresses, events):
@@ -80,9 +80,10 @@ def pull_command(
         method: Only this method's model.
         trial: This trial's best model, in place of the winners.
     """
-    from i2i.report.text import NOT_BETTER, say
+    from i2i.metrics.display import NOT_BETTER
     from i2i.results.pull import pull
-    from i2i.storage import Location
+    from i2i.storage.location import Location
+    from i2i.terminal.output import say
 
     folder = Location.of(out)
     cards = pull(Location.of(sweep), folder, method, trial, overwrite)

@@ -50,25 +50,25 @@ def translate(
         method: Which of a sweep's models, if it has two.
         to: The target domain, if the model has more than one.
         from_domain: The images' domain, where the possible ones have different 16-bit ranges.
-        theta: SANTA: how far along the path, from 0 (the source) to 1 (the target, the default).
-        reference: SRIT: an image of the target domain whose style to take.
-        seed: SRIT: picks the style when there is no reference.
-        samples: SRIT: this many styles, from the seed up, each in a folder OUT/seed-N.
-        blend_reference: SRIT: a second style to blend with, from an image.
-        blend_seed: SRIT: a second style to blend with, from a seed.
+        theta: For a model with a path: from 0 (the source) to 1 (the target, the default).
+        reference: For a model with styles: an image of the target domain whose style to take.
+        seed: Picks the style when there is no reference.
+        samples: This many styles, from the seed up, each in a folder OUT/seed-N.
+        blend_reference: A second style to blend with, from an image.
+        blend_seed: A second style to blend with, from a seed.
         blend: The second style's share.
-        strip: This many steps side by side, along SANTA's path or between SRIT's two styles.
+        strip: This many steps side by side, along the path or between the two styles.
         animate: The same as the frames of a GIF.
         scale: The network sees the image scaled as in training, or with `native` as it is.
-        precision: Of the convolutions. `auto` is bfloat16 where the hardware has it. 16-bit
-            images always get float32.
+        precision: The convolutions' type. `auto` is bfloat16 where the hardware has it.
+            16-bit images always get float32.
     """
     from i2i.config import ComputeSettings
-    from i2i.inference.translate import Choice, Request
-    from i2i.report.text import say, show_rejected
+    from i2i.inference.translate import StyleChoice, TranslationRequest
     from i2i.results.pull import find_model
-    from i2i.stages.translate import translate_all
-    from i2i.storage import Location
+    from i2i.storage.location import Location
+    from i2i.terminal.output import say, show_rejected
+    from i2i.workflows.translate import translate_all
 
     for one, other, both in (
         ("--strip", "--animate", strip and animate),
@@ -79,13 +79,15 @@ def translate(
             raise UserError(f"Give {one} or {other}, not both.")
     picked = channel_numbers(channels)
     blended = blend_seed is not None or blend_reference is not None
-    request = Request(
+    request = TranslationRequest(
         model=find_model(Location.of(model), method),
         to=to,
         source=from_domain,
         theta=theta,
-        choice=Choice(seed, _reference(reference, picked)),
-        second=Choice(blend_seed or 0, _reference(blend_reference, picked)) if blended else None,
+        choice=StyleChoice(seed, _reference(reference, picked)),
+        second=StyleChoice(blend_seed or 0, _reference(blend_reference, picked))
+        if blended
+        else None,
         blend=blend,
         frames=strip or animate or 1,
         animated=bool(animate),
@@ -94,7 +96,9 @@ def translate(
     )
     compute, folder = ComputeSettings(device=device, precision=precision), Location.of(out)
     seeds = range(seed, seed + samples) if samples > 1 else ()
-    requests = {folder / f"seed-{n}": replace(request, choice=Choice(n % 2**32)) for n in seeds}
+    requests = {
+        folder / f"seed-{n}": replace(request, choice=StyleChoice(n % 2**32)) for n in seeds
+    }
     keep = [Location.of(file) for file in (reference, blend_reference) if file]
     written, rejected = translate_all(
         requests or {folder: request}, Location.of(source), compute, keep, overwrite
@@ -111,11 +115,11 @@ def translate(
 
 
 def _reference(file: str | None, channels: tuple[int, ...] | None) -> bytes | None:
-    from i2i.data.folders import read_file
-    from i2i.data.image_limits import UnreadableImage
-    from i2i.data.images import describe
-    from i2i.data.plain_files import as_plain
-    from i2i.storage import Location
+    from i2i.data.images.codec import describe
+    from i2i.data.images.limits import UnreadableImage
+    from i2i.data.images.plain_files import as_plain
+    from i2i.data.loading.folders import read_file
+    from i2i.storage.location import Location
 
     if file is None:
         return None

@@ -9,82 +9,68 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from i2i.data.image_limits import UnreadableImage, check_pixels
-from i2i.data.tensors import from_pixels, to_levels
-from i2i.data.tones import Tones, Window
-from i2i.data.views import from_levels, levels, needs_window, resized, with_channels
+from i2i.data.images.formats import DomainFormat, Window
+from i2i.data.images.limits import UnreadableImage, check_pixels
+from i2i.data.images.tensors import from_pixels, to_levels
+from i2i.data.images.transforms import from_levels, levels, needs_window, resized, with_channels
 from i2i.errors import UserError
-from i2i.inference.card import ModelCard
-from i2i.inference.files import load_translator
+from i2i.inference.optimise import optimise_for_inference
 from i2i.inference.tiles import Box, in_tiles
-from i2i.methods.base import Guide, Translator
+from i2i.methods.translator import Conditioning, Translator
+from i2i.models.card import ModelCard
+from i2i.models.files import load_translator
+from i2i.models.padding import at_any_size, mirrored
 from i2i.nn.conv import set_precision
-from i2i.storage import Location
-from i2i.training.device import Execution, without_tf32
-from i2i.training.memory import inference_batch, untiled_pixels
-from i2i.training.tuned import tune
-
-LEAST_INNER_SIDE = 4  # Reflection and instance norm need a few pixels at the narrowest layer.
+from i2i.runtime.device import Execution, without_tf32
+from i2i.runtime.memory import inference_batch, untiled_pixels
+from i2i.storage.location import Location
 
 
 @dataclass(frozen=True)
 class Style:
-    """Where pictures are to go."""
+    """A target domain, with the θ or the style that pictures are translated in."""
 
     code: Tensor
     target: int
-    tones: Tones
+    format: DomainFormat
 
     def blend(self, other: "Style", share: float = 0.5) -> "Style":
-        """`share` of the way from this style to the other."""
-        ours, theirs = self.tones.window, other.tones.window
+        """Returns the style that lies `share` of the way from this one to the other."""
+        ours, theirs = self.format.window, other.format.window
         window = theirs or ours
         if ours and theirs:
             low, high = (a + share * (b - a) for a, b in zip(ours, theirs, strict=True))
             window = low, high
-        tones = Tones(
-            channels=max(self.tones.channels, other.tones.channels),
+        blended = DomainFormat(
+            channels=max(self.format.channels, other.format.channels),
             window=window,
-            sample_type=(other if theirs else self).tones.sample_type,
+            sample_type=(other if theirs else self).format.sample_type,
         )
-        return replace(other, code=self.code.lerp(other.code, share), tones=tones)
-
-
-def mirrored(length: int, multiple: int) -> Tensor:
-    """Indices that bring a side to a length which the network takes, by mirroring its end."""
-    steps = torch.sym_max((length + multiple - 1) // multiple, LEAST_INNER_SIDE)
-    turn = torch.arange(steps * multiple) % torch.full((), 2 * length)
-    return torch.minimum(turn, 2 * length - 1 - turn)
-
-
-def at_any_size(translator: Translator, images: Tensor, code: Tensor) -> Tensor:
-    height, width = images.shape[2:]
-    rows, columns = (
-        mirrored(n, translator.side_multiple).to(images.device) for n in (height, width)
-    )
-    # Cut as pixels, which keeps the channels last.
-    padded = images.permute(0, 2, 3, 1).index_select(1, rows).index_select(2, columns)
-    outputs = translator.decode(translator.encode(padded.permute(0, 3, 1, 2)), code)
-    return outputs[:, :, :height, :width]
+        return replace(other, code=self.code.lerp(other.code, share), format=blended)
 
 
 @dataclass(frozen=True)
 class Model:
+    """A translator with its card, ready to translate pictures on one device."""
+
     card: ModelCard
     translator: Translator
     execution: Execution
 
     @classmethod
     def load(cls, location: Location, execution: Execution) -> Self:
+        """Loads a model from its folder."""
         card, translator = load_translator(location)
-        return cls(card, tune(translator, execution), execution)
+        return cls(card, optimise_for_inference(translator, execution), execution)
 
     @property
     def device(self) -> torch.device:
+        """The device that it runs on."""
         return self.execution.device
 
     @property
     def batch_size(self) -> int:
+        """The most pictures of the trained size that it takes at once."""
         return inference_batch(self.device, self.card.size)
 
     def style(
@@ -94,8 +80,14 @@ class Model:
         reference: np.ndarray | None = None,
         seed: int = 0,
     ) -> Style:
-        """One destination and one style, for any number of pictures."""
-        name, translator, tones = self.card.method.upper(), self.translator, self.card.domain_tones
+        """Returns a target and a style for any number of pictures, or refuses what the model cannot
+        do.
+        """
+        name, translator, formats = (
+            self.card.method.upper(),
+            self.translator,
+            self.card.domain_formats,
+        )
         targets = {self.card.domains[target]: target for _, target in sorted(translator.pairs)}
         if to is None and len(targets) == 1:
             (to,) = targets
@@ -104,8 +96,9 @@ class Model:
             if to is None:
                 raise UserError(f"Say where to translate with --to. This model goes to: {choices}.")
             raise UserError(f"This model does not translate to {to!r}. It goes only to: {choices}.")
-        if theta is not None and translator.style_modes:
-            raise UserError(f"A {name} model has styles, not a path: leave out --theta.")
+        if theta is not None and translator.conditioned_by != "path":
+            has = "styles, not a path" if translator.conditioned_by == "style" else "no path"
+            raise UserError(f"A {name} model has {has}: leave out --theta.")
         if theta is not None and not 0 <= theta <= 1:
             raise UserError(f"--theta must be from 0 to 1, not {theta}.")
         if reference is not None and "reference" not in translator.style_modes:
@@ -113,20 +106,25 @@ class Model:
         target = targets[to]
         if reference is None:
             latents = np.random.RandomState(seed).standard_normal((1, translator.latent_size))
-            guide = Guide(target, latents=torch.from_numpy(latents).to(self.device, torch.float32))
+            conditioning = Conditioning(
+                target, latents=torch.from_numpy(latents).to(self.device, torch.float32)
+            )
         else:
-            shown = translator.view.pixels(reference, tones[target].window)
-            guide = Guide(target, references=self._tensor(shown[None]))
+            shown = translator.view.pixels(reference, formats[target].window)
+            conditioning = Conditioning(target, references=self._tensor(shown[None]))
         set_precision(translator, torch.float32)  # So that a style is the same on any hardware.
-        style = Style(translator.style(guide), target, tones[target])
+        style = Style(translator.style(conditioning), target, formats[target])
         if theta is None or theta == 1:
             return style
-        start = Style(translator.style(replace(guide, theta=0)), 0, tones[0])
+        start = Style(translator.style(replace(conditioning, theta=0)), 0, formats[0])
         return start.blend(style, theta)
 
     def source_window(self, source: str | None, style: Style) -> Window | None:
-        """For 16-bit inputs. It takes a `source` only where the possible ones' windows differ."""
-        domains, tones = self.card.domains, self.card.domain_tones
+        """Returns the window of 16-bit inputs.
+
+        It needs a `source` only if the possible sources' windows differ.
+        """
+        domains, formats = self.card.domains, self.card.domain_formats
         if source is None:
             possible = {
                 domains[s]: s for s, target in self.translator.pairs if target == style.target
@@ -137,7 +135,7 @@ class Model:
             raise UserError(
                 f"This model does not translate from {source!r}, only from: {', '.join(possible)}."
             )
-        windows = {tones[s].window for name, s in possible.items() if source in (None, name)}
+        windows = {formats[s].window for name, s in possible.items() if source in (None, name)}
         if len(windows) != 1:
             raise UserError(
                 f"Say which domain the images are from with --from: {', '.join(possible)}. "
@@ -146,7 +144,7 @@ class Model:
         return windows.pop()
 
     def prepare(self, picture: np.ndarray, window: Window | None, native: bool) -> np.ndarray:
-        """The picture at the scale that the network was trained at."""
+        """Returns the picture at the scale that the network was trained at."""
         if window and needs_window(picture.dtype):
             sample = picture[:: len(picture) // 100 + 1].ravel()
             if np.mean(sample > window[1]) > 0.5 or np.mean(sample < window[0]) > 0.99:
@@ -156,15 +154,26 @@ class Model:
                 )
         view, shape = self.translator.view, (picture.shape[0], picture.shape[1])
         check_pixels(*(shape := shape if native else view.scaled(*shape)))
+        if (
+            shape[0] * shape[1] > (most := untiled_pixels(self.device))
+            and not self.translator.can_tile
+        ):
+            raise UnreadableImage(
+                f"a {self.card.method.upper()} model cannot work in tiles, so it takes at most "
+                f"{most:,} pixels here"
+            )
         return resized(picture, shape, view.filter)
 
     @staticmethod
     def restore(output: np.ndarray, shape: tuple[int, int], style: Style) -> np.ndarray:
-        """Undoes `prepare`. The filter overshoots, and 12-bit values must stay 12-bit."""
+        """Brings an output back to its input's shape.
+
+        It is clipped, since the filter overshoots and 12-bit values must stay 12-bit.
+        """
         if output.shape[:2] == shape:
             return output
         output = resized(output, shape, "bicubic")
-        if needs_window(output.dtype) and (window := style.tones.window):
+        if needs_window(output.dtype) and (window := style.format.window):
             low, high = window if output.dtype.kind == "f" else map(round, window)
             output.clip(low, high, out=output)
         return output
@@ -173,7 +182,7 @@ class Model:
     def translate(
         self, pictures: np.ndarray, style: Style, window: Window | None = None
     ) -> np.ndarray:
-        """A batch, which the network sees at the size given. The outputs have its depth.
+        """Translates a batch at the size given. The outputs have the inputs' type.
 
         But they have the target's type if it has a window, and the inputs or their domain have
         another type.
@@ -181,24 +190,24 @@ class Model:
         count, height, width, _ = pictures.shape
         translator, dtype = self.translator, pictures.dtype
         from_8_bits = dtype == np.uint8 and not all(t.window for t in self.card.tones)
-        if style.tones.window and (from_8_bits or needs_window(dtype)):
-            dtype = np.dtype(style.tones.sample_type)
+        if style.format.window and (from_8_bits or needs_window(dtype)):
+            dtype = np.dtype(style.format.sample_type)
         # Signed and fractional values have no full range, so they go back to the range they had.
-        target_window = style.tones.window or (None if dtype == np.uint16 else window)
-        outputs = np.empty((count, height, width, style.tones.channels), dtype)
+        target_window = style.format.window or (None if dtype == np.uint16 else window)
+        outputs = np.empty((count, height, width, style.format.channels), dtype)
 
         def shown(pixels: np.ndarray) -> Tensor:
-            return self._tensor(levels(pixels, translator.view.look.channels, window))
+            return self._tensor(levels(pixels, translator.view.image_format.channels, window))
 
         def finished(images: Tensor) -> np.ndarray:
-            result = with_channels(to_levels(images).cpu().numpy(), style.tones.channels)
+            result = with_channels(to_levels(images).cpu().numpy(), style.format.channels)
             return from_levels(result, dtype, target_window)
 
         # bfloat16 holds 8 bits, and a GPU's TF32 11.
-        deep = translator.view.look.deep or needs_window(dtype)
-        set_precision(translator, torch.float32 if deep else self.execution.precision)
+        is_16_bit = translator.view.image_format.is_16_bit or needs_window(dtype)
+        set_precision(translator, torch.float32 if is_16_bit else self.execution.precision)
         at_once = min(untiled_pixels(self.device) // (height * width), self.batch_size)
-        with without_tf32() if deep else nullcontext():
+        with without_tf32() if is_16_bit else nullcontext():
             for first in range(0, count, at_once or 1):
                 if at_once:
                     images = shown(pictures[(part := slice(first, first + at_once))])
@@ -225,7 +234,7 @@ class Model:
             height, width, _ = output[box].shape
             output[box] = finished(images)[0, :height, :width]
 
-        in_tiles(self.translator.sections(style.code), (len(rows), len(columns)), read, write)
+        in_tiles(self.translator.tile_stages(style.code), (len(rows), len(columns)), read, write)
 
     def _tensor(self, pixels: np.ndarray) -> Tensor:
         return from_pixels(torch.from_numpy(np.array(pixels, order="C")).to(self.device))

@@ -5,37 +5,30 @@ So an output can be renamed, copied or moved, and it still shows whether it is u
 that someone has edited has no valid stamp, and counts as theirs.
 """
 
-import hashlib
 import re
 import zlib
 
-from i2i.data.tiff import is_tiff
+from i2i.data.images.tiff import is_tiff
+from i2i.storage.ownership import DIGEST_DIGITS, digest
 
-DIGITS = 32
-STAMP = re.compile(rb"i2i ([0-9a-f]{%d}) [0-9a-f]{%d}" % (DIGITS, DIGITS))
+STAMP = re.compile(rb"i2i ([0-9a-f]{%d}) [0-9a-f]{%d}" % (DIGEST_DIGITS, DIGEST_DIGITS))
 SEARCHED_BYTES = 128
 
 
-def digest(*parts: bytes) -> str:
-    """A short hash of the parts."""
-    hashes = b"".join(hashlib.sha256(part).digest() for part in parts)
-    return hashlib.sha256(hashes).hexdigest()[:DIGITS]
-
-
 def origin_for(job: str, input_file: bytes) -> str:
-    """What the stamp says for this job's translation of this file."""
+    """Returns what the stamp says for this job's translation of this file."""
     return digest(job.encode(), input_file)
 
 
 def stamped(image_file: bytes, origin: str) -> bytes:
-    """The PNG, GIF or TIFF file with a stamp at its end, where readers pass over it."""
+    """Returns the PNG, GIF or TIFF file with a stamp at its end, where readers pass over it."""
     comment, marker = _comment(image_file, f"i2i {origin} {digest(image_file)}".encode())
     end = len(image_file) - marker
     return image_file[:end] + comment + image_file[end:]
 
 
 def origin_of(image_file: bytes) -> str | None:
-    """The origin in a file's stamp, or None if i2i did not write exactly these bytes."""
+    """Returns the origin in a file's stamp, or None if i2i did not write exactly these bytes."""
     if not (found := STAMP.search(image_file[-SEARCHED_BYTES:])):
         return None
     comment, marker = _comment(image_file, found[0])

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePosixPath
 
-from i2i.data.ahead import ahead, threads_for
-from i2i.data.folders import READ_ERRORS, read_file
-from i2i.data.image_limits import UnreadableImage
+from i2i.data.images.limits import UnreadableImage
+from i2i.data.loading.folders import READ_ERRORS, read_file
 from i2i.errors import UserError
 from i2i.inference.stamps import origin_for, origin_of
-from i2i.storage import File, Location
+from i2i.storage.location import File, Location
+from i2i.storage.prefetch import prefetch, threads_for
 
 Targets = dict[Location, Location]
 """For each input file, its output file."""
@@ -24,7 +24,10 @@ def output_names(
     ending_of: Callable[[Location], str],
     keep: Sequence[Location],
 ) -> Targets:
-    """`files` are the images in `source`, unless it is a single file. `keep` are other inputs."""
+    """Returns each input's output file, and refuses to put one over an input.
+
+    `files` are the images in `source`, unless it is a single file. `keep` are other inputs.
+    """
     if files is None:
         inputs = {source.name: source}
     else:
@@ -48,7 +51,7 @@ def output_names(
 
 
 def existing_origins(outputs: Sequence[Location]) -> dict[Location, str | None]:
-    """For each output that exists, the origin in its stamp, or None if it is the user's file."""
+    """Returns the origin in the stamp of each output that exists, or None for a user's file."""
     # Only the folders that outputs go to are listed. Others may be huge, or not ours to read.
     folders = {file.parent for file in outputs}
     occupied = {folder for folder in folders if folder.children()}
@@ -62,12 +65,12 @@ def existing_origins(outputs: Sequence[Location]) -> dict[Location, str | None]:
         except UnreadableImage:
             return {file: None}
 
-    found = ahead(look_at, candidates, threads_for(outputs[0]))
+    found = prefetch(look_at, candidates, threads_for(outputs[0]))
     return {file: origin for each in found for file, origin in each.items()}
 
 
 def still_to_do(targets: Targets, origins: Mapping[Location, str | None], job: str) -> Targets:
-    """The targets without those that this job has made from the inputs as they are now."""
+    """Returns the targets without those that this job has made from the inputs as they are now."""
 
     def is_done(file: Location) -> bool:
         try:
@@ -76,7 +79,7 @@ def still_to_do(targets: Targets, origins: Mapping[Location, str | None], job: s
             return False
 
     written = [file for file, target in targets.items() if origins.get(target)]
-    checks = ahead(is_done, written, threads_for(next(iter(targets))))
+    checks = prefetch(is_done, written, threads_for(next(iter(targets))))
     done = set(itertools.compress(written, checks))
     return {file: target for file, target in targets.items() if file not in done}
 

@@ -18,9 +18,9 @@ import torch
 from torch import Tensor
 
 from i2i.errors import UserError
-from i2i.methods.base import Section
-from i2i.nn.norm import SHARED_STATISTICS, widen
-from i2i.storage import cache_folder
+from i2i.methods.translator import TileStage
+from i2i.nn.norm import SHARED_STATISTICS, upcast
+from i2i.storage.local import cache_folder
 
 TILE_SIDE = 512
 LEAST_TILE_SIDE = 64  # In a small feature map, or the margins would be most of the work.
@@ -29,16 +29,21 @@ Statistics = tuple[Tensor, Tensor]
 
 
 class Tile(NamedTuple):
+    """A part of a large image."""
+
     core: Box
     outer: Box
     """The core, with a margin as far as there is image."""
 
     def scale(self, y: Tensor) -> float:
-        """Of a feature map that was made from this tile. A power of two, so exact."""
+        """Returns the scale of a feature map that was made from this tile.
+
+        It is a power of two, and so exact.
+        """
         return y.shape[2] / (self.outer[0].stop - self.outer[0].start)
 
     def core_of(self, y: Tensor) -> tuple[Box, Tensor]:
-        """Where the core lies in the whole of such a map, and that part of `y`."""
+        """Returns where the core lies in the whole of such a map, and that part of `y`."""
         (rows, columns), (above, before) = (
             [slice(int(s.start * self.scale(y)), int(s.stop * self.scale(y))) for s in box]
             for box in self
@@ -59,12 +64,14 @@ class Spool:
         return (row * self.shape[1] + column) * self.like.nbytes
 
     def write(self, box: Box, x: Tensor) -> None:
+        """Stores a part of the map."""
         rows = x[0].permute(1, 2, 0).contiguous().cpu().view(torch.uint8).numpy()
         for row, data in enumerate(rows, start=box[0].start):
             if os.pwrite(self.file.fileno(), data, self._offset(row, box[1].start)) < data.nbytes:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def read(self, box: Box) -> Tensor:
+        """Reads a part of the map."""
         shape = (*(side.stop - side.start for side in box), len(self.like))
         x = torch.empty(shape, dtype=self.like.dtype)
         for row, data in enumerate(x.view(torch.uint8).numpy(), start=box[0].start):
@@ -80,23 +87,26 @@ class _Unmeasured(Exception):
 
 
 def in_tiles(
-    sections: Sequence[Section],
+    tile_stages: Sequence[TileStage],
     shape: tuple[int, int],
     read: Callable[[Box], Tensor],
     write: Callable[[Box, Tensor], None],
 ) -> None:
-    """`read` gives any part of the image, and `write` takes each part of the result."""
+    """Runs the stages over an image in tiles.
+
+    `read` gives any part of the image, and `write` takes each part of the result.
+    """
     height = shape[0]
     with ExitStack() as files:
         earlier: Spool | None = None
-        for number, section in enumerate(sections, start=1):
-            side = section.tile_side or max(TILE_SIDE * shape[0] // height, LEAST_TILE_SIDE)
-            tiles = _tiles(shape, side, section.reach)
-            known = _measure(section, tiles, read)
+        for number, stage in enumerate(tile_stages, start=1):
+            side = stage.tile_side or max(TILE_SIDE * shape[0] // height, LEAST_TILE_SIDE)
+            tiles = _tiles(shape, side, stage.reach)
+            known = _measure(stage, tiles, read)
             spool: Spool | None = None
             for tile in tiles:
-                y = _run(section, read(tile.outer), known)
-                if number < len(sections) and spool is None:
+                y = _run(stage, read(tile.outer), known)
+                if number < len(tile_stages) and spool is None:
                     scale = tile.scale(y)
                     spool = Spool((int(shape[0] * scale), int(shape[1] * scale)), y, files)
                 try:
@@ -122,14 +132,14 @@ def _tiles(shape: tuple[int, int], side: int, reach: int) -> list[Tile]:
 
 
 def _measure(
-    section: Section, tiles: list[Tile], read: Callable[[Box], Tensor]
+    stage: TileStage, tiles: list[Tile], read: Callable[[Box], Tensor]
 ) -> list[Statistics]:
     known: list[Statistics] = []
     while True:
         sums: Tensor | None = None
         for tile in tiles:
             try:
-                _run(section, read(tile.outer), known)
+                _run(stage, read(tile.outer), known)
             except _Unmeasured as reached:
                 # In place: a small tensor kept from each tile splits the heap's large free blocks,
                 # and memory then grows with the number of tiles.
@@ -144,7 +154,7 @@ def _measure(
 
 def _add_sums(sums: Tensor | None, x: Tensor) -> Tensor:
     """For each channel, the count, the sum and the sum of squares. Only float64 can hold these."""
-    x, count = widen(x), x[0, 0].numel()
+    x, count = upcast(x), x[0, 0].numel()
     mean = x.mean(dim=(0, 2, 3))
     variance = (x - mean[:, None, None]).square_().mean(dim=(0, 2, 3)).double()
     mean = mean.double()
@@ -152,7 +162,7 @@ def _add_sums(sums: Tensor | None, x: Tensor) -> Tensor:
     return own if sums is None else sums.add_(own)
 
 
-def _run(section: Section, x: Tensor, known: list[Statistics]) -> Tensor:
+def _run(stage: TileStage, x: Tensor, known: list[Statistics]) -> Tensor:
     in_turn = iter(known)
 
     def statistics(x: Tensor) -> Statistics:
@@ -162,6 +172,6 @@ def _run(section: Section, x: Tensor, known: list[Statistics]) -> Tensor:
 
     token = SHARED_STATISTICS.set(statistics)
     try:
-        return section.run(x)
+        return stage.run(x)
     finally:
         SHARED_STATISTICS.reset(token)

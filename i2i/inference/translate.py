@@ -10,30 +10,31 @@ from typing import NamedTuple
 import numpy as np
 
 from i2i.config import ComputeSettings
-from i2i.data.ahead import ahead, threads_for
-from i2i.data.folders import READ_ERRORS, read_file, read_in_batches
-from i2i.data.image_limits import UnreadableImage, check_pixels
-from i2i.data.images import as_image, decode, encode_png
-from i2i.data.opacity import opacity_of_file, with_opacity
-from i2i.data.plain_files import as_plain
-from i2i.data.shards import Rejected
-from i2i.data.tiff import encode_tiff, wide_type
-from i2i.data.tones import Tones, Window
-from i2i.data.views import levels, own_window
+from i2i.data.dataset.shards import Rejected
+from i2i.data.images.codec import as_image, decode, encode_png
+from i2i.data.images.formats import DomainFormat, Window
+from i2i.data.images.limits import UnreadableImage, check_pixels
+from i2i.data.images.opacity import opacity_of_file, with_opacity
+from i2i.data.images.plain_files import as_plain
+from i2i.data.images.tiff import encode_tiff, wide_type
+from i2i.data.images.transforms import levels, own_window
+from i2i.data.loading.folders import READ_ERRORS, read_file, read_in_batches
 from i2i.errors import UserError
-from i2i.inference.card import ModelCard, read_card
 from i2i.inference.model import Model, Style
-from i2i.inference.stamps import digest, origin_for, stamped
+from i2i.inference.stamps import origin_for, stamped
 from i2i.inference.targets import Targets
-from i2i.storage import Location
-from i2i.training.device import Execution
+from i2i.models.card import ModelCard, read_card
+from i2i.runtime.device import Execution
+from i2i.storage.location import Location
+from i2i.storage.ownership import digest
+from i2i.storage.prefetch import prefetch, threads_for
 
 Shape = tuple[int, int]
 ANIMATION_MS = 2000  # Each way.
 
 
-class Choice(NamedTuple):
-    """Of a style."""
+class StyleChoice(NamedTuple):
+    """A style as the user names it: by a seed, or by a reference image's file."""
 
     seed: int = 0
     reference: bytes | None = None
@@ -51,23 +52,26 @@ class Prepared(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request:
+class TranslationRequest:
     """A model and what is asked of it, in a form that can go to another machine."""
 
     model: Location
     to: str | None = None
     source: str | None = None
     theta: float | None = None
-    choice: Choice = Choice()  # noqa: RUF009 (it is a tuple)
-    second: Choice | None = None
+    choice: StyleChoice = StyleChoice()  # noqa: RUF009 (it is a tuple)
+    second: StyleChoice | None = None
     blend: float = 0.5
     frames: int = 1
     animated: bool = False
     native: bool = False
     channels: tuple[int, ...] | None = None
 
-    def ending(self, target: Tones, file: Location) -> str:
-        """The extension of a file's output. Only TIFF holds signed and fractional values."""
+    def ending(self, target: DomainFormat, file: Location) -> str:
+        """Returns the extension of a file's output.
+
+        Only TIFF holds signed and fractional values.
+        """
         if self.animated:
             return ".gif"
         if target.window:
@@ -78,27 +82,37 @@ class Request:
         return ".png"
 
     def job(self, card: ModelCard, compute: ComputeSettings) -> str:
-        """A digest of all that decides the outputs, apart from the inputs."""
+        """Returns a digest of all that decides the outputs, apart from the inputs."""
         model = card.checksums, card.size, card.fit, card.domains, card.tones
         return digest(repr((vars(self) | {"model": model}, compute.precision)).encode())
 
     def load(self, compute: ComputeSettings, images: int) -> Model:
+        """Loads the model, in the form that is quickest for so many images."""
         card = read_card(self.model)
         # Where sizes vary, each would be compiled anew.
         pixels = 0 if self.native or card.fit != "square" else images * card.size**2
         return Model.load(self.model, Execution.for_inference(compute, pixels))
 
     def styles(self, model: Model) -> tuple[list[Style], Window | None]:
-        """One for each frame, and the inputs' window. It refuses what the model cannot do."""
+        """Returns a style for each frame, and the inputs' window.
 
-        def style(choice: Choice, theta: float | None) -> Style:
+        It refuses what the model cannot do.
+        """
+
+        def style(choice: StyleChoice, theta: float | None) -> Style:
             picture = None if choice.reference is None else decode(choice.reference)
             return model.style(self.to, theta, picture, choice.seed)
 
         chosen = style(self.choice, self.theta)
-        if not model.translator.style_modes:
+        name, conditioned_by = model.card.method.upper(), model.translator.conditioned_by
+        if conditioned_by == "nothing":
+            if self.second or self.choice.seed or self.frames > 1:
+                raise UserError(
+                    f"A {name} model has one output for each image: no styles, no path."
+                )
+        elif conditioned_by == "path":
             if self.second or self.choice.seed:
-                raise UserError(f"A {model.card.method.upper()} model has no styles, only --theta.")
+                raise UserError(f"A {name} model has no styles, only --theta.")
             first, last = style(self.choice, 0), chosen
         elif self.second:
             first, last = chosen, style(self.second, None)
@@ -112,7 +126,7 @@ class Request:
 
 
 def translate_files(
-    model: Model, request: Request, targets: Targets, compute: ComputeSettings
+    model: Model, request: TranslationRequest, targets: Targets, compute: ComputeSettings
 ) -> list[Rejected]:
     """Reads, translates and writes side by side. Returns the files that could not be read."""
     styles, window = request.styles(model)
@@ -153,7 +167,7 @@ def translate_files(
         targets[file].write(stamped(data, source.origin))
 
     threads = min(threads_for(next(iter(targets.values()))), together)
-    for _ in ahead(lambda output: write(*output), translated(), threads, 2 * together):
+    for _ in prefetch(lambda output: write(*output), translated(), threads, 2 * together):
         pass
     return rejected
 
@@ -164,7 +178,7 @@ def _kind(source: Prepared) -> object:
 
 def _animation(frames: Sequence[np.ndarray], styles: Sequence[Style]) -> bytes:
     """There and back, for ever. A GIF has 8 bits, so 16 are shown in their window."""
-    shown = (levels(f, f.shape[2], s.tones.window) for f, s in zip(frames, styles, strict=True))
+    shown = (levels(f, f.shape[2], s.format.window) for f, s in zip(frames, styles, strict=True))
     first, *rest = (as_image(np.rint(each).astype(np.uint8)) for each in shown)
     options = {"append_images": rest + rest[-2::-1], "duration": max(ANIMATION_MS // len(rest), 20)}
     first.save(file := io.BytesIO(), "GIF", save_all=True, loop=0, **options)

@@ -1,107 +1,27 @@
-"""What a method gives to the training loop and to inference."""
+"""The interface between a method and the trainer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
 
-import torch
 from torch import Tensor, nn
 
-from i2i.data.feed import Picks
-from i2i.data.sampling import Draw
-from i2i.data.tones import USUAL, Look
-from i2i.data.views import View
-from i2i.methods.settings import MethodSettings
+from i2i.data.images.formats import COLOUR_8_BIT, ImageFormat
+from i2i.data.loading.loader import BatchIndices
+from i2i.data.loading.sampler import StepSampler
+from i2i.methods.translator import Translator
 
 if TYPE_CHECKING:
     from i2i.methods.feature_critic import FeatureCritic
 
 Tensors = dict[str, Tensor]
 Result = TypeVar("Result")
-Content = Any
-"""What a translator's `encode` gives and its `decode` takes: a tensor, or a tuple of them."""
-StyleMode = Literal["latent", "reference"]
-
-
-@dataclass(frozen=True)
-class Guide:
-    """Where a batch is to go. A method reads the fields that it has a use for."""
-
-    target: int
-    theta: float = 1.0
-    latents: Tensor | None = None
-    references: Tensor | None = None
-
-
-class Section(NamedTuple):
-    run: Callable[[Tensor], Tensor]
-    reach: int
-    """How far an output depends on its input's neighbours. A multiple of any stride within."""
-    tile_side: int | None = None
-    """The side of its tiles, where the usual one would be mostly margin."""
-
-
-class Translator(nn.Module, ABC):
-    """The networks that are averaged and published."""
-
-    view: View
-    side_multiple: int
-    pairs: list[tuple[int, int]]
-    latent_size: int = 0
-    style_modes: ClassVar[tuple[StyleMode, ...]] = ()
-
-    @abstractmethod
-    def __init__(self, settings: Any, size: int, domains: int, look: Look = USUAL) -> None:
-        super().__init__()
-
-    @abstractmethod
-    def encode(self, images: Tensor) -> Content:
-        """The part of a translation that is the same for every guide."""
-
-    @abstractmethod
-    def style(self, guide: Guide) -> Tensor:
-        """A row for each image, or one row for all."""
-
-    @abstractmethod
-    def decode(self, content: Content, style: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def sections(self, style: Tensor) -> list[Section]:
-        """`encode` and `decode` as a chain, for tiles. It is cut where the maps are small."""
-
-    def forward(self, images: Tensor, guide: Guide) -> Tensor:
-        return self.decode(self.encode(images), self.style(guide))
-
-    def trained(self) -> dict[str, nn.Module]:
-        """The children that have weights to learn. Each gets an optimiser of its own."""
-        return {name: child for name, child in self.named_children() if [*child.parameters()]}
-
-
-class StyledTranslator(Translator):
-    """A translator whose styles come from random latents or from reference images."""
-
-    style_modes = ("latent", "reference")
-
-    @abstractmethod
-    def latent_styles(self, latents: Tensor, domains: Tensor) -> Tensor:
-        """A style for each latent, in the domain with its number."""
-
-    @abstractmethod
-    def reference_styles(self, references: Tensor, domains: Tensor) -> Tensor:
-        """The style of each image, in the domain with its number."""
-
-    def style(self, guide: Guide) -> Tensor:
-        inputs = guide.latents if guide.references is None else guide.references
-        assert inputs is not None
-        domains = torch.full((len(inputs),), guide.target, device=inputs.device)
-        if guide.references is None:
-            return self.latent_styles(inputs, domains)
-        return self.reference_styles(inputs, domains)
 
 
 class Adam(NamedTuple):
+    """The settings of a method's Adam optimisers."""
+
     betas: tuple[float, float]
     weight_decay: float = 0.0
 
@@ -123,16 +43,20 @@ class Updater(Protocol):
         terms: Callable[[Tensors], Tensors],
         meanwhile: Callable[[Tensors], object] | None = None,
     ) -> None:
-        """One optimiser step on the sum of the terms, each times the scalar of its name, if any.
+        """Takes one optimiser step on the sum of the terms.
+
+        Each term is multiplied by the scalar of its name, if there is one.
 
         `meanwhile` runs while the gradients travel between workers. It must not use `networks`.
         """
 
     def batch_mean(self, mean: Callable[[Tensors], Tensor]) -> Tensor:
-        """A mean over every part of every worker's batch. It has no gradient."""
+        """Returns a mean over every part of every worker's batch. It has no gradient."""
 
 
 class Imported(NamedTuple):
+    """A checkpoint of a method's authors, converted to i2i's settings and names."""
+
     settings: dict[str, Any]
     size: int
     domains: int
@@ -141,8 +65,10 @@ class Imported(NamedTuple):
 
 
 class Method(ABC):
+    """A way of training a translator: its networks, its batches and its losses."""
+
     translator_class: ClassVar[type[Translator]]
-    compiled: ClassVar[tuple[str, ...]]
+    compiled: ClassVar[tuple[str, ...]] = ()
     """The attributes that the loop may replace with their compiled form."""
 
     translator: Translator
@@ -150,29 +76,32 @@ class Method(ABC):
     adam: Adam
     feature_critic: "FeatureCritic | None" = None
     lazy: bool = False
-    """It has a `lazy_step`, which follows one `step` in `regularise_every`."""
+    """Whether it has a `lazy_step`, which follows one `step` in `regularise_every`."""
     lazy_replaces_step: ClassVar[bool] = False
-    """Its `lazy_step` is a whole step with the regularisers added, in place of that `step`."""
+    """Whether `lazy_step` is a whole step with the regularisers, in place of that `step`."""
     statistics: nn.Module | None = None
     """Running statistics in buffers. They are stored with the training state."""
 
     @abstractmethod
-    def __init__(self, settings: Any, size: int, domains: int, look: Look = USUAL) -> None: ...
+    def __init__(
+        self, settings: Any, size: int, domains: int, image_format: ImageFormat = COLOUR_8_BIT
+    ) -> None: ...
 
     def networks(self) -> dict[str, nn.Module]:
-        """Those that are trained."""
-        second = {"feature_critic": self.feature_critic.heads} if self.feature_critic else {}
-        return dict(self.translator.trained(), critic=self.critic, **second)
+        """Returns the networks that are trained, by name."""
+        return self.translator.trained() | self.critics()
 
     def pretrained(self) -> list[nn.Module]:
-        """Those that are not. They are no part of the training state."""
+        """Returns the frozen pretrained networks. They are not saved with the training state."""
         return [self.feature_critic.backbone] if self.feature_critic else []
 
     def critics(self) -> dict[str, nn.Module]:
-        return {name: network for name, network in self.networks().items() if "critic" in name}
+        """Returns the critics, by name."""
+        second = {"feature_critic": self.feature_critic.heads} if self.feature_critic else {}
+        return {"critic": self.critic, **second}
 
     def adapted(self, weights: Tensors, domains: Sequence[int]) -> Tensors:
-        """Another model's weights, by `<network>.<name>`, for training to start from.
+        """Adapts another model's weights, named `<network>.<name>`, for training to start from.
 
         Each of this model's domains takes over that model's domain with the number given.
         """
@@ -180,7 +109,8 @@ class Method(ABC):
 
     @abstractmethod
     def schedule(self, step: int) -> dict[str, float]:
-        """Every number that may differ between steps or trials, with `rate/<network>` for Adam.
+        """Returns every number that may differ between steps or trials, with `rate/<network>` for
+        Adam.
 
         A network that also has `muon/<network>` trains its wide convolutions by Muon at that rate.
         """
@@ -189,26 +119,40 @@ class Method(ABC):
         """Does any work that cannot be part of a CUDA graph."""
 
     @abstractmethod
-    def pick(self, draw: Draw) -> Picks:
-        """Called some steps early, so that the images can be read in time."""
+    def pick(self, sampler: StepSampler) -> BatchIndices:
+        """Chooses the images of a step.
+
+        It is called some steps early, so that they can be read in time.
+        """
 
     @abstractmethod
-    def batch(self, draw: Draw, picks: Picks, pixels: Tensor) -> Tensors:
-        """Every tensor has a row for each sample."""
+    def batch(self, sampler: StepSampler, indices: BatchIndices, pixels: Tensor) -> Tensors:
+        """Builds a step's batch from the pixels that `pick` chose.
+
+        Every tensor has a row for each sample.
+        """
 
     @abstractmethod
     def step(self, loop: Updater) -> None:
-        """Replayed as a CUDA graph: so fixed shapes, and no tensor's value is read on the host."""
+        """Takes one training step.
 
-    @abstractmethod
-    def lazy_step(self, loop: Updater) -> None:
-        """The occasional regularisers. It is a second graph, under the same rules."""
+        It is replayed as a CUDA graph, so it must keep its shapes and read no tensor's value on the
+        host.
+        """
+
+    def lazy_step(self, loop: Updater) -> None:  # noqa: B027 (it is optional)
+        """Takes the regularisers that a `lazy` method applies only now and then.
+
+        It is a second graph, under the same rules as `step`.
+        """
 
     @staticmethod
     def judging_critic(
-        settings: Any, size: int, domains: int, look: Look = USUAL
+        settings: Any, size: int, domains: int, image_format: ImageFormat = COLOUR_8_BIT
     ) -> nn.Module | None:
-        """The critic, if it gives one logit for an image and a domain."""
+        """Builds the critic for the critic's scores and figures, if it gives one logit for an image
+        and a domain.
+        """
         return None
 
     @staticmethod
@@ -217,14 +161,8 @@ class Method(ABC):
         return None
 
 
-def outline(settings: MethodSettings, size: int, domains: int, look: Look = USUAL) -> Translator:
-    """A translator with no weights yet. Random ones would take longer than loading does."""
-    with torch.device("meta"):
-        return settings.implementation().translator_class(settings, size, domains, look)
-
-
 def shared(function: Callable[[Tensors], Result]) -> Callable[[Tensors], Result]:
-    """Keeps the result for the latest part alone.
+    """Caches a function's result for the latest part of the batch alone.
 
     So updates share one pass over a whole batch, and a split batch holds one part's activations.
     """
@@ -241,7 +179,7 @@ def shared(function: Callable[[Tensors], Result]) -> Callable[[Tensors], Result]
 
 @contextmanager
 def frozen(*networks: nn.Module) -> Iterator[None]:
-    """Gradients pass through these networks, and none is computed for their weights."""
+    """Lets gradients pass through these networks, without computing any for their weights."""
     parameters = [parameter for network in networks for parameter in network.parameters()]
     for parameter in parameters:
         parameter.requires_grad_(False)

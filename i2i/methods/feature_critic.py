@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from i2i.data.sampling import Draw
+from i2i.data.loading.sampler import StepSampler
 from i2i.methods.base import Tensors
 from i2i.nn.augment import DRAWS, augment
 from i2i.nn.conv import Conv, ConvThenPool
-from i2i.nn.norm import widen
+from i2i.nn.norm import upcast
 from i2i.nn.pretrained import resnet18
 
 STAGE_CHANNELS = (64, 128, 256, 512)
@@ -23,6 +23,8 @@ Maps = list[Tensor]
 
 
 class FeatureCritic:
+    """A critic on the feature maps of a frozen ResNet-18, with a logit for each domain."""
+
     compiled = ("see", "critic_term", "generator_term")
 
     def __init__(self, domains: int, augmented: bool) -> None:
@@ -33,22 +35,27 @@ class FeatureCritic:
         )
 
     @staticmethod
-    def draws(draw: Draw) -> Tensors:
+    def draws(sampler: StepSampler) -> Tensors:
+        """Draws the random numbers of the augmentation for a batch."""
         return {
-            name: draw.numbers([stream.random(DRAWS) for stream in draw.streams])
+            name: sampler.numbers([stream.random(DRAWS) for stream in sampler.streams])
             for name in ("real_draws", "fake_draws")
         }
 
     def see(self, images: Tensor, draws: Tensor) -> Maps:
-        """No update changes the backbone, so one look serves the critic and the generator."""
+        """Returns the images' feature maps.
+
+        No update changes the backbone, so one pass serves the critic and the generator.
+        """
         if self.augmented:
             images = augment(images, draws)
         if images.shape[2] < SMALL_SIDE:
             images = F.interpolate(images, scale_factor=2, mode="bilinear")
-        maps = map(widen, self.backbone(images))
+        maps = map(upcast, self.backbone(images))
         return [x * (x.square().mean(dim=1, keepdim=True) + RMS_GUARD).rsqrt() for x in maps]
 
     def critic_term(self, real: Maps, fake: Maps, domains: Tensor | None = None) -> Tensor:
+        """Returns the critic's own loss."""
         both = [torch.cat([r, f.detach()]) for r, f in zip(real, fake, strict=True)]
         logits = self._logits(both, None if domains is None else torch.cat([domains, domains]))
         halves = (each.chunk(2) for each in logits)
@@ -56,17 +63,18 @@ class FeatureCritic:
         return torch.stack(losses).mean()
 
     def generator_term(self, fake: Maps, domains: Tensor | None = None) -> Tensor:
+        """Returns the generator's loss against this critic."""
         return torch.stack([logistic(each, 1) for each in self._logits(fake, domains)]).mean()
 
     def _logits(self, maps: Maps, domains: Tensor | None) -> Maps:
-        logits = [widen(head(x)) for head, x in zip(self.heads, maps, strict=True)]
+        logits = [upcast(head(x)) for head, x in zip(self.heads, maps, strict=True)]
         if domains is None:
             return logits
         return [each.take_along_dim(domains[:, None, None, None], dim=1) for each in logits]
 
 
 def logistic(logits: Tensor, target: float) -> Tensor:
-    """The mean logistic loss of the logits against one target probability."""
+    """Returns the mean logistic loss of the logits against one target probability."""
     return (F.softplus(logits) - target * logits).mean()
 
 

@@ -14,7 +14,7 @@ RGB_TO_XYZ = [[0.4339, 0.3762, 0.1899], [0.2126, 0.7152, 0.0722], [0.0177, 0.109
 
 
 def sample_colours(pixels: Tensor) -> Tensor:
-    """CIELAB's a* and b* at an even grid of places, laid out as (image, place, axis)."""
+    """Returns CIELAB's a* and b* at an even grid of places, laid out as (image, place, axis)."""
     rows, columns = (
         (2 * torch.arange(SAMPLED_SIDE, device=pixels.device) + 1) * side // (2 * SAMPLED_SIDE)
         for side in pixels.shape[1:3]
@@ -27,7 +27,7 @@ def sample_colours(pixels: Tensor) -> Tensor:
 
 
 def colour_distance(first: Tensor, second: Tensor) -> float:
-    """How far one set's sampled colours must move to match the other's, along the worst hue.
+    """Returns how far one set's colours must move to match the other's, along the worst hue.
 
     This is the max-sliced Wasserstein distance. A cast that moves every colour by 5 CIELAB units
     gives about 5.

@@ -34,7 +34,10 @@ class Gaussian:
         self.factor = triangle[1:, 1:] / math.sqrt(self.count - 1)
 
     def distance(self, other: "Gaussian") -> float:
-        """FID. Exact even with fewer images than features."""
+        """Returns the Fréchet distance to another.
+
+        It is exact even with fewer images than features.
+        """
         a, b = sorted((self.factor, other.factor), key=len)
         # The trace of the covariances' matrix root is the sum of these singular values. They are
         # taken as roots of eigenvalues, which is several times quicker.
@@ -45,7 +48,7 @@ class Gaussian:
 
 
 class RealFeatures:
-    """Real images' features, with the parts of FID and KID that depend on them alone."""
+    """The features of real images, with the parts of FID and KID that depend on them alone."""
 
     def __init__(self, features: Tensor) -> None:
         self.features = features.double()
@@ -66,7 +69,9 @@ class RealFeatures:
         return _radii(self.features)
 
     def precision_and_recall(self, fake: Tensor) -> dict[str, float]:
-        """The shares of each set that lie near the other (Kynkäänniemi et al., NeurIPS 2019)."""
+        """Returns the shares of each set that lie near the other (Kynkäänniemi et al., NeurIPS
+        2019).
+        """
         if min(len(fake), len(self.features)) <= NEIGHBOURS:
             return {}
         fake, precise = fake.double(), []
@@ -79,17 +84,17 @@ class RealFeatures:
         return {name: near.double().mean().item() for name, near in shares.items()}
 
     def fid(self, fake: Tensor) -> float:
+        """Returns the FID of these outputs' features."""
         return self._gaussian.distance(Gaussian([fake]))
 
     def kid(self, fake: Tensor, seed: int = 0) -> tuple[float, np.ndarray]:
-        """KID of features laid out as (source, output, feature), and its bootstrap over sources.
+        """Returns the KID of features laid out as (source, output, feature), and its bootstrap.
 
         One source's outputs are not independent, so they are never compared with each other.
         """
         sources, outputs, _ = fake.shape
         fake = fake.double().flatten(0, 1)
-        # Continuous weights (the Bayesian bootstrap) never leave a resample with a single source.
-        weights = np.random.RandomState(seed).dirichlet(np.ones(sources), RESAMPLES)
+        weights = bootstrap_weights(sources, seed)
         w = torch.from_numpy(np.vstack([np.full(sources, 1 / sources), weights])).to(fake.device)
         among, across, block = torch.zeros_like(w), [], max(BLOCK_ROWS // outputs, 1)
         for first in range(0, sources, block):
@@ -103,8 +108,19 @@ class RealFeatures:
         return float(values[0]), values[1:]
 
 
+def bootstrap_weights(sources: int, seed: int) -> np.ndarray:
+    """Returns a row of weights over the sources for each resample of a bootstrap.
+
+    Continuous weights (the Bayesian bootstrap) never leave a resample with a single source.
+    """
+    return np.random.RandomState(seed).dirichlet(np.ones(sources), RESAMPLES)
+
+
 def inception_score(logits: Tensor) -> float:
-    """The mean over ten random parts of the images, or fewer if a part would have only one."""
+    """Returns the Inception Score, as the mean over ten random parts of the images.
+
+    There are fewer parts if one would have only one image.
+    """
     count, parts = len(logits), min(SCORE_SPLITS, len(logits) // 2)
     order = torch.from_numpy(np.random.RandomState(SCORE_SEED).permutation(count))
     ends = [number * count // parts for number in range(1, parts)]
@@ -116,18 +132,21 @@ def inception_score(logits: Tensor) -> float:
 
 
 def brightness_correlation(inputs: Tensor, outputs: Tensor) -> Tensor:
-    """For each image, over its pixels. A flat picture has none."""
+    """Returns, for each image, the correlation of its input's and output's brightness.
+
+    It is 0 for a flat picture.
+    """
     a, b = (pixels.float().mean(dim=-1).flatten(-2) for pixels in (inputs, outputs))
     return F.cosine_similarity(a - a.mean(-1, keepdim=True), b - b.mean(-1, keepdim=True), dim=-1)
 
 
 def structure_distance(inputs: Tensor, outputs: Tensor) -> Tensor:
-    """For each image, how far apart the self-similarities of its patches are."""
+    """Returns, for each image, how far apart the self-similarities of its patches are."""
     return (inputs @ inputs.mT - outputs @ outputs.mT).abs().mean(dim=(-2, -1))
 
 
 def diversity(outputs: Tensor) -> Tensor:
-    """For each source, the mean cosine distance between like patches of two of its outputs.
+    """Returns, for each source, the mean cosine distance between like patches of two outputs.
 
     `outputs` is (source, output, patch, feature), of unit length.
     """

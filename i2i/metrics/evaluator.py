@@ -8,17 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from i2i.data.splits import Role
-from i2i.data.tensors import from_pixels, to_pixels, upload
+from i2i.data.dataset.splits import Role
+from i2i.data.images.tensors import from_pixels, to_pixels, upload
 from i2i.errors import Diverged
-from i2i.methods.base import Guide, Tensors, Translator
+from i2i.methods.base import Tensors
+from i2i.methods.translator import Conditioning, Translator
+from i2i.metrics.batch import BatchMetrics, joined
 from i2i.metrics.colour import colour_distance
-from i2i.metrics.distances import inception_score
-from i2i.metrics.probes import Probes, joined
-from i2i.metrics.scores import UNTRANSLATED, Direction, Measurement, Protocol, Scores
-from i2i.metrics.segmentation import pixel_accuracy, segmentation_scores
-from i2i.metrics.yardsticks import Yardsticks
-from i2i.training.device import Execution
+from i2i.metrics.distances import bootstrap_weights, inception_score
+from i2i.metrics.networks.segmentation import pixel_accuracy, segmentation_scores
+from i2i.metrics.reference import ReferenceFeatures
+from i2i.metrics.scores import UNTRANSLATED, Direction, Measurement, ScoreProtocol, Scores
+from i2i.runtime.device import Execution
 
 Pair = tuple[int, int]
 MEANS = (
@@ -30,17 +31,22 @@ MEANS = (
     "ssim",
     "path_length",
     "style_response",
+    "custom",
 )
 
 
-class Scored(NamedTuple):
+class DirectionScores(NamedTuple):
+    """The scores of one direction in one mode of style."""
+
     values: dict[str, float]
     resamples: dict[str, np.ndarray]
-    """The bootstrap's values of each KID."""
+    """The bootstrap's values of each score that has a standard error."""
     by_source: dict[str, np.ndarray]
 
 
-class Findings(NamedTuple):
+class EvaluationResult(NamedTuple):
+    """A measurement, with the details that figures are drawn from."""
+
     measurement: Measurement
     by_source: dict[tuple[Pair, str], dict[str, np.ndarray]]
     """For each direction and mode, the scores that each source has by itself."""
@@ -49,104 +55,126 @@ class Findings(NamedTuple):
 
 
 class Evaluator:
-    def __init__(self, sticks: Yardsticks, execution: Execution) -> None:
-        self.sticks, self.settings, self.execution = sticks, sticks.settings, execution
+    """Scores translators against one data set."""
+
+    def __init__(self, reference: ReferenceFeatures, execution: Execution) -> None:
+        self.reference, self.settings, self.execution = reference, reference.settings, execution
 
     def source_role(self, role: Role) -> Role:
+        """Returns which images are translated in a validation or a test."""
         return self.settings.source_split if role == "test" else role
 
     def real_role(self, role: Role) -> Role:
-        """A validation never sees the test images, whatever the protocol."""
+        """Returns which real images are compared with.
+
+        A validation never sees the test images, whatever the protocol.
+        """
         return self.settings.real_role if role == "test" else "train"
 
     @torch.no_grad()
     def measure(
         self, translator: Translator, role: Role, critic: nn.Module | None = None
-    ) -> Findings:
-        """A validation has one mode of style. A test has all, and the untranslated inputs too."""
-        sticks, names = self.sticks, self.sticks.splits.domains
-        scored: dict[Pair, dict[str, Scored]] = {}
+    ) -> EvaluationResult:
+        """Scores a translator.
+
+        A validation has one mode of style. A test has all, and the untranslated inputs too.
+        """
+        reference, names = self.reference, self.reference.splits.domains
+        scored: dict[Pair, dict[str, DirectionScores]] = {}
         real_logits: dict[int, Tensor] = {}
         for pair in translator.pairs:
-            probes = Probes(sticks, translator, critic, self.source_role(role), *pair)
-            if critic and probes.target not in real_logits:
-                real = sticks.batches(sticks.images(role, probes.target, translator.view))
-                real_logits[probes.target] = torch.cat([probes.judge(each) for _, each in real])
+            metrics = BatchMetrics(reference, translator, critic, self.source_role(role), *pair)
+            if critic and metrics.target not in real_logits:
+                real = reference.batches(reference.images(role, metrics.target, translator.view))
+                real_logits[metrics.target] = torch.cat([metrics.judge(each) for _, each in real])
             scored[pair] = {
-                mode: self._score(role, pair, found, real_logits.get(probes.target))
-                for mode, found in self._observe(probes).items()
+                mode: self._score(role, pair, found, real_logits.get(metrics.target))
+                for mode, found in self._observe(metrics).items()
             }
+        custom = self.settings.objective
         directions = [
             Direction(
-                source=names[s], target=names[t], modes={m: _mean([x]) for m, x in of.items()}
+                source=names[s],
+                target=names[t],
+                modes={m: _mean([x], custom) for m, x in of.items()},
             )
             for (s, t), of in scored.items()
         ]
         measurement = Measurement(
             protocol=self._protocol(translator, role),
             modes={
-                mode: _mean([of[mode] for of in scored.values()]) for mode in directions[0].modes
+                mode: _mean([of[mode] for of in scored.values()], custom)
+                for mode in directions[0].modes
             },
             directions=directions if role == "test" else [],
         )
         by_source = {(pair, m): x.by_source for pair, of in scored.items() for m, x in of.items()}
-        return Findings(
+        return EvaluationResult(
             measurement, by_source, {t: x.cpu().numpy() for t, x in real_logits.items()}
         )
 
-    def _protocol(self, translator: Translator, role: Role) -> Protocol:
-        sticks, names = self.sticks, self.sticks.splits.domains
+    def _protocol(self, translator: Translator, role: Role) -> ScoreProtocol:
+        reference, names = self.reference, self.reference.splits.domains
         real, sources = self.real_role(role), self.source_role(role)
-        return Protocol(
+        return ScoreProtocol(
             name=self.settings.protocol,
-            networks=sticks.weights.used(sticks.weights.names(testing=role == "test")),
-            resize=sticks.features.resize_rule(sticks.view),
+            networks=reference.weights.used(reference.weights.names(testing=role == "test")),
+            resize=reference.features.resize_rule(reference.view),
             real_split=real,
             real_images={
-                names[t]: len(sticks.real(real, names[t]).features) for _, t in translator.pairs
+                names[t]: len(reference.real(real, names[t]).features) for _, t in translator.pairs
             },
             source_split=sources,
             source_images={
-                names[s]: len(sticks.sources(sources, s, sticks.view).rows)
+                names[s]: len(reference.sources(sources, s, reference.view).rows)
                 for s, _ in translator.pairs
             },
             patch_grid=self.settings.patch_grid,
             precision=self.execution.precision_name,
         )
 
-    def _styles(self, probes: Probes, mode: str, count: int) -> Tensor:
+    def _styles(self, metrics: BatchMetrics, mode: str, count: int) -> Tensor:
         """As (output, source, ...)."""
-        sticks, translator, target = self.sticks, probes.translator, probes.target
-        sources = len(sticks.images(probes.role, probes.source, translator.view))
-        draws = np.random.RandomState((probes.source, target))
+        reference, translator, target = self.reference, metrics.translator, metrics.target
+        sources = len(reference.images(metrics.role, metrics.source, translator.view))
+        draws = np.random.RandomState((metrics.source, target))
         latents = draws.standard_normal((count * sources, translator.latent_size))
         if mode != "reference":
-            styles = translator.style(Guide(target, latents=upload(latents, sticks.device).float()))
+            styles = translator.style(
+                Conditioning(target, latents=upload(latents, reference.device).float())
+            )
             return styles.expand(count * sources, *styles.shape[1:]).unflatten(0, (count, sources))
-        references = sticks.batches(sticks.images(probes.role, target, translator.view))
+        references = reference.batches(reference.images(metrics.role, target, translator.view))
         styles = torch.cat(
-            [translator.style(Guide(target, references=from_pixels(r))) for _, r in references]
+            [
+                translator.style(Conditioning(target, references=from_pixels(r)))
+                for _, r in references
+            ]
         )
         # A source's references all differ, as far as there are enough.
         picks = draws.randint(len(styles), size=sources) + np.arange(count)[:, None]
-        return styles[upload(picks % len(styles), sticks.device)]
+        return styles[upload(picks % len(styles), reference.device)]
 
-    def _observe(self, probes: Probes) -> dict[str, Tensors]:
+    def _observe(self, metrics: BatchMetrics) -> dict[str, Tensors]:
         """For each mode, what the probes find, over all sources."""
-        sticks, translator, testing = self.sticks, probes.translator, probes.role != "validation"
+        reference, translator, testing = (
+            self.reference,
+            metrics.translator,
+            metrics.role != "validation",
+        )
         modes: Sequence[str] = translator.style_modes[: None if testing else 1] or ["translated"]
         count = self.settings.test_outputs if testing else self.settings.validation_outputs
-        count = count if translator.style_modes else 1
-        styles = {mode: self._styles(probes, mode, count) for mode in modes}
+        count = count if translator.conditioned_by == "style" else 1
+        styles = {mode: self._styles(metrics, mode, count) for mode in modes}
         found: dict[str, list[Tensors]] = {mode: [] for mode in modes}
         finite, input_tokens = [], []
-        for rows, inputs in sticks.batches(
-            sticks.images(probes.role, probes.source, translator.view)
+        for rows, inputs in reference.batches(
+            reference.images(metrics.role, metrics.source, translator.view)
         ):
-            content, before = translator.encode(from_pixels(inputs)), sticks.dino.tokens(inputs)
+            content, before = translator.encode(from_pixels(inputs)), reference.dino.tokens(inputs)
             input_tokens.append(before.whole)
-            has_path = testing and not translator.style_modes
-            path = probes.of_path(content, len(inputs)) if has_path else {}
+            has_path = testing and translator.conditioned_by == "path"
+            path = metrics.of_path(content, len(inputs)) if has_path else {}
             for mode in modes:
                 pixels = []
                 for style in styles[mode][:, rows]:
@@ -154,9 +182,9 @@ class Evaluator:
                     finite.append(images.isfinite().all())
                     pixels.append(to_pixels(images))
                 outputs = torch.stack(pixels, dim=1)
-                found[mode].append(probes.of_outputs(rows, inputs, before.patches, outputs) | path)
+                found[mode].append(metrics.of_outputs(rows, inputs, before.patches, outputs) | path)
                 if not testing:
-                    found[mode][-1] |= probes.of_swap(
+                    found[mode][-1] |= metrics.of_swap(
                         inputs, content, styles[mode][0, rows], pixels[0]
                     )
         if not torch.stack(finite).all():  # Only now, since reading it makes the host wait.
@@ -164,16 +192,20 @@ class Evaluator:
         by_mode = {mode: joined(batches) for mode, batches in found.items()}
         if testing:
             colours = by_mode[modes[0]]["input_colours"]
-            by_mode[UNTRANSLATED] = probes.of_inputs(torch.cat(input_tokens), colours)
+            by_mode[UNTRANSLATED] = metrics.of_inputs(torch.cat(input_tokens), colours)
         return by_mode
 
-    def _score(self, role: Role, pair: Pair, found: Tensors, real_logits: Tensor | None) -> Scored:
-        sticks, features = self.sticks, found["features"].flatten(0, 1)
-        compared_with = self.real_role(role), sticks.splits.domains[pair[1]]
-        real = sticks.real(*compared_with)
+    def _score(
+        self, role: Role, pair: Pair, found: Tensors, real_logits: Tensor | None
+    ) -> DirectionScores:
+        reference, features = self.reference, found["features"].flatten(0, 1)
+        compared_with = self.real_role(role), reference.splits.domains[pair[1]]
+        real = reference.real(*compared_with)
         kids = {"kid": real.kid(found["features"], seed=pair[0])}
         if self.settings.needs_dino_kid:
-            kids["dino_kid"] = sticks.real_in_dino(*compared_with).kid(found["dino"], seed=pair[0])
+            kids["dino_kid"] = reference.real_in_dino(*compared_with).kid(
+                found["dino"], seed=pair[0]
+            )
         by_source = {
             name: found[name].reshape(len(found[name]), -1).mean(dim=1)
             for name in MEANS
@@ -181,14 +213,14 @@ class Evaluator:
         }
         values = {name: each.nanmean().item() for name, each in by_source.items()}
         values |= {"fid": real.fid(features), **{name: kid for name, (kid, _) in kids.items()}}
-        real_colours = sticks.real_colours(*compared_with)
+        real_colours = reference.real_colours(*compared_with)
         values["colour"] = colour_distance(found["colours"], real_colours)
         if "input_colours" in found:
             values["input_colour"] = colour_distance(found["input_colours"], real_colours)
         values["outputs_per_source"] = found["features"].shape[1]
         if role == "test":
             values |= real.precision_and_recall(features)
-            if classifier := sticks.features.classifier:
+            if classifier := reference.features.classifier:
                 values["inception_score"] = inception_score(classifier(features))
         if "swap_gaps" in found:
             of_outputs, of_inputs = found["swap_gaps"].sum(dim=0)
@@ -197,7 +229,7 @@ class Evaluator:
             values |= segmentation_scores(found["confusion"].sum(dim=0))
             by_source["pixel_accuracy"] = pixel_accuracy(found["confusion"])
         if "middle_features" in found:
-            middle = sticks.real("train", self.settings.middle_domain)
+            middle = reference.real("train", self.settings.middle_domain)
             values["interpolation_fid"] = middle.fid(found["middle_features"].flatten(0, 1))
         if "critic" in found and real_logits is not None:
             for name, logits in (("d_real", real_logits), ("d_fake", found["critic"])):
@@ -206,7 +238,14 @@ class Evaluator:
         arrays = {name: each.cpu().numpy() for name, each in by_source.items()}
         if {"path_length", "pixel_accuracy"} <= arrays.keys():
             values |= _correlation(arrays["path_length"], arrays["pixel_accuracy"])
-        return Scored(values, {name: resamples for name, (_, resamples) in kids.items()}, arrays)
+        resamples = {name: each for name, (_, each) in kids.items()}
+        if "custom" in arrays:
+            if not np.isfinite(arrays["custom"]).all():
+                raise Diverged(f"the score {self.settings.objective} is not finite")
+            resamples["custom"] = (
+                bootstrap_weights(len(arrays["custom"]), pair[0]) @ arrays["custom"]
+            )
+        return DirectionScores(values, resamples, arrays)
 
 
 def _correlation(lengths: np.ndarray, accuracies: np.ndarray) -> dict[str, float]:
@@ -218,7 +257,7 @@ def _correlation(lengths: np.ndarray, accuracies: np.ndarray) -> dict[str, float
     return {"path_correlation": correlation, "path_correlation_p": p}
 
 
-def _mean(directions: list[Scored]) -> Scores:
+def _mean(directions: list[DirectionScores], custom_name: str | None) -> Scores:
     shared = set.intersection(*(set(each.values) for each in directions))
     means = {name: np.mean([each.values[name] for each in directions]) for name in shared}
     if means.get("d_real"):
@@ -227,4 +266,5 @@ def _mean(directions: list[Scored]) -> Scores:
         f"{name}_error": np.mean([each.resamples[name] for each in directions], axis=0).std(ddof=1)
         for name in directions[0].resamples
     }
-    return Scores(**{k: v for k, v in means.items() if math.isfinite(v)}, **errors)
+    finite = {name: value for name, value in means.items() if math.isfinite(value)}
+    return Scores(**finite, **errors, custom_name=custom_name)

@@ -14,22 +14,22 @@ import torch
 from torch import Tensor
 
 from i2i.config import EvaluationSettings
-from i2i.data.ahead import ahead, in_batches, threads_for
-from i2i.data.folders import READ_ERRORS, read_file, read_in_batches
-from i2i.data.images import decode, describe
-from i2i.data.layout import image_files
-from i2i.data.plain_files import as_plain
-from i2i.data.shards import Rejected, printable
-from i2i.data.tones import Window, nonempty
-from i2i.data.views import View
+from i2i.data.dataset.shards import Rejected, printable
+from i2i.data.images.codec import decode, describe
+from i2i.data.images.formats import Window, nonempty
+from i2i.data.images.plain_files import as_plain
+from i2i.data.images.transforms import View
+from i2i.data.ingest.layout import image_files
+from i2i.data.loading.folders import READ_ERRORS, read_file, read_in_batches
 from i2i.errors import UserError
 from i2i.metrics.colour import colour_distance, sample_colours
 from i2i.metrics.distances import Gaussian, RealFeatures, inception_score, structure_distance
-from i2i.metrics.features import PROTOCOLS, Dino
-from i2i.metrics.networks import ScoringWeights
-from i2i.metrics.scores import Protocol, Scores
-from i2i.storage import Location
-from i2i.training.memory import inference_batch
+from i2i.metrics.networks.features import PROTOCOLS, Dino
+from i2i.metrics.networks.weights import ScoringWeights
+from i2i.metrics.scores import ScoreProtocol, Scores
+from i2i.runtime.memory import inference_batch
+from i2i.storage.location import Location
+from i2i.storage.prefetch import in_batches, prefetch, threads_for
 
 KID_IMAGES = 10_000  # Of each folder, for all but FID. Their time grows as the square.
 WINDOW_IMAGES = 16
@@ -42,11 +42,11 @@ class FolderScores(NamedTuple):
     scores: Scores
     untranslated: Scores | None
     """The same scores for the inputs, if they were given."""
-    protocol: Protocol
+    protocol: ScoreProtocol
     rejected: list[Rejected]
 
 
-class Described(NamedTuple):
+class FolderFeatures(NamedTuple):
     """What the scores need to know of one folder."""
 
     gaussian: Gaussian
@@ -94,7 +94,7 @@ def score_folders(
     def of_source(data: bytes) -> np.ndarray:
         return view.pixels(decode(as_plain(data, channels)), input_window)
 
-    def described(folder: Location, pixels: Pixels) -> Described:
+    def described(folder: Location, pixels: Pixels) -> FolderFeatures:
         files = [folder / path for path in listings[folder]]
         if len(files) > KID_IMAGES:
             random.Random(0).shuffle(files)
@@ -108,12 +108,12 @@ def score_folders(
         if count < 2:
             raise UserError(f"A score needs two readable images or more, and {folder} has fewer.")
         gaussian = Gaussian(itertools.chain(features, map(network, batches)))
-        return Described(gaussian, torch.cat(features)[:KID_IMAGES], torch.cat(colours))
+        return FolderFeatures(gaussian, torch.cat(features)[:KID_IMAGES], torch.cat(colours))
 
     reference, outputs = described(real, of_target), described(fake, of_target)
     sample = RealFeatures(reference.features)
 
-    def scored(images: Described) -> Scores:
+    def scored(images: FolderFeatures) -> Scores:
         kid, resamples = sample.kid(images.features[:, None])
         values = {"fid": reference.gaussian.distance(images.gaussian), "kid": kid}
         values["kid_error"] = resamples.std(ddof=1)
@@ -136,7 +136,7 @@ def score_folders(
             raise UserError(f"No image in {fake} can be read together with its input in {inputs}.")
         dino = network if isinstance(network, Dino) else Dino(weights["dino"], device)
         scores.structure = _structure(dino, pairs, of_target, of_source, batch_size)
-    protocol = Protocol(
+    protocol = ScoreProtocol(
         name=name,
         networks=weights.used([name, "dino"] if inputs else [name]),
         resize=network.resize_rule(view) + (f"; 16-bit window {window}" if window else ""),
@@ -189,7 +189,7 @@ def _structure(
         return of_output(read_file(pair[0])), of_input(read_file(pair[1]))
 
     distances = []
-    for batch in in_batches(ahead(read, pairs, threads_for(pairs[0][0])), batch_size):
+    for batch in in_batches(prefetch(read, pairs, threads_for(pairs[0][0])), batch_size):
         after, before = (dino.tokens(_stacked(side)).patches for side in zip(*batch, strict=True))
         distances += structure_distance(before, after).tolist()
     return statistics.fmean(distances)

@@ -11,7 +11,7 @@ MODES = ("translated", "latent", "reference", UNTRANSLATED)
 
 
 class Scores(BaseModel):
-    """docs/quality.md says what each is, and when it is measured."""
+    """The scores of one set of outputs. docs/quality.md says what each is."""
 
     fid: float
     kid: float
@@ -44,10 +44,14 @@ class Scores(BaseModel):
     d_fake: float | None = None
     d_fake_deviation: float | None = None
     gamma: float | None = None
+    custom: float | None = None
+    """The score that `evaluation.objective` names."""
+    custom_error: float | None = None
+    custom_name: str | None = None
 
     @property
     def realism_name(self) -> str:
-        """The score that winners are chosen by: DINOv2's KID if it was measured, or else KID."""
+        """The score of realism: DINOv2's KID if it was measured, or else KID."""
         return "kid" if self.dino_kid is None else "dino_kid"
 
     @property
@@ -56,18 +60,37 @@ class Scores(BaseModel):
         return getattr(self, self.realism_name)
 
     @property
-    def realism_error(self) -> float:
-        return getattr(self, f"{self.realism_name}_error")
+    def objective_name(self) -> str:
+        """The score that winners are chosen by: another package's if it was asked for."""
+        return self.realism_name if self.custom is None else "custom"
+
+    @property
+    def objective(self) -> float:
+        """The value of that score. Lower is better."""
+        return getattr(self, self.objective_name)
+
+    @property
+    def objective_error(self) -> float:
+        """The standard error of that score."""
+        return getattr(self, f"{self.objective_name}_error")
+
+    def numbers(self) -> dict[str, float]:
+        """Returns the scores that were measured, by name."""
+        return self.model_dump(exclude_none=True, exclude={"custom_name"})
 
 
 class NetworkUsed(BaseModel):
+    """A scoring network, as a protocol names it."""
+
     network: str | None
     weights_sha256: str
     comparable: bool
     """False for a user's file that is not the published one."""
 
 
-class Protocol(BaseModel):
+class ScoreProtocol(BaseModel):
+    """How scores were measured. Scores compare only if their protocols are equal."""
+
     name: str
     networks: dict[str, NetworkUsed]
     resize: str
@@ -77,25 +100,31 @@ class Protocol(BaseModel):
     source_images: dict[str, int]
     patch_grid: int | None = None
     precision: str | None = None
-    """Of the translator's convolutions."""
+    """The precision of the translator's convolutions."""
 
     @property
     def caveat(self) -> str:
-        own = [name for name, used in self.networks.items() if not used.comparable]
+        """A warning that the scores are not comparable with others, or an empty string."""
+        if not (own := [name for name, used in self.networks.items() if not used.comparable]):
+            return ""
         return (
             f"The weights given for {' and '.join(own)} are not the published ones, so these "
             "scores are not comparable with others."
-        ) * bool(own)
+        )
 
 
 class Direction(BaseModel):
+    """The scores from one domain to another, for each mode of style."""
+
     source: str
     target: str
     modes: dict[str, Scores]
 
 
 class Measurement(BaseModel):
-    protocol: Protocol
+    """The result of a validation or a test."""
+
+    protocol: ScoreProtocol
     modes: dict[str, Scores]
     """Means over the directions: `translated`, or `latent` and `reference`.
 
@@ -106,30 +135,32 @@ class Measurement(BaseModel):
 
     @property
     def main(self) -> Scores:
+        """The scores of the first mode, by which models are compared."""
         return next(iter(self.modes.values()))
 
     @property
     def beats_untranslated(self) -> bool:
+        """Whether a test's outputs are more realistic than its inputs."""
         return self.main.realism < self.modes[UNTRANSLATED].realism
 
 
 def tied(candidates: Mapping[Candidate, Scores]) -> list[Candidate]:
-    """The candidates within one standard error of the most realistic."""
-    best = min(candidates.values(), key=lambda scores: scores.realism)
-    limit = best.realism + best.realism_error
-    return [key for key, scores in candidates.items() if scores.realism <= limit]
+    """Returns the candidates within one standard error of the best objective."""
+    best = min(candidates.values(), key=lambda scores: scores.objective)
+    limit = best.objective + best.objective_error
+    return [key for key, scores in candidates.items() if scores.objective <= limit]
 
 
 def choose(
     candidates: Mapping[Candidate, Scores], tie_break: Literal["structure", "diversity"]
 ) -> Candidate:
-    """Picks the winner: the most realistic, with ties going to `tie_break`.
+    """Picks the winner: the best objective, with ties going to `tie_break`.
 
     Realism alone favours models that ignore their input.
     """
     sign = 1 if tie_break == "structure" else -1
 
     def rank(key: Candidate) -> tuple[float, float]:
-        return sign * getattr(candidates[key], tie_break), candidates[key].realism
+        return sign * getattr(candidates[key], tie_break), candidates[key].objective
 
     return min(tied(candidates), key=rank)

@@ -12,7 +12,10 @@ CUTOUT = 0.3  # Of the side.
 
 
 def augment(images: Tensor, draws: Tensor) -> Tensor:
-    """Brightness, saturation and a grey square. `draws` has a row in [0, 1) for each image."""
+    """Changes brightness and saturation, and adds a grey square.
+
+    `draws` has a row in [0, 1) for each image.
+    """
     brightness, saturation, row, column = draws.T[:, :, None, None, None]
     grey = images.mean(dim=1, keepdim=True)
     images = grey + 2 * saturation * (images - grey) + (brightness - 0.5)

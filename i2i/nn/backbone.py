@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from i2i.nn.frozen import FrozenConv
 from i2i.nn.norm import unit_rms
 from i2i.nn.pretrained import IMAGENET_DEVIATION, IMAGENET_MEAN
-from i2i.weights import RESNET
+from i2i.storage.weights import RESNET
 
 STAGE_CHANNELS = (64, 128, 256, 512)
 """Of the maps at strides 4, 8, 16 and 32."""
@@ -19,7 +19,7 @@ BATCH_NORM_EPSILON = 1e-5
 
 
 class ResidualBlock(nn.Module):
-    """Two convolutions and a shortcut. A block that widens its input also halves it."""
+    """A block of two convolutions and a shortcut. One that widens its input also halves it."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class ResidualBlock(nn.Module):
 
 
 class Backbone(nn.Module):
-    """From grey or colour images in [-1, 1] to four feature maps, each of unit size at each place.
+    """Turns grey or colour images in [-1, 1] into four feature maps of unit size at each place.
 
     A new one has no weights: `load_pretrained` or a model's file gives them.
     """

@@ -39,9 +39,11 @@ class Conv(nn.Module):
         return self.convolve(x.to(dtype), self.kernel().to(dtype), bias)
 
     def kernel(self) -> Tensor:
+        """Returns the kernel to convolve with, which a subclass may derive from the weight."""
         return self.weight
 
     def convolve(self, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+        """Convolves, in the form that is quickest for eager torch or for the compiler."""
         padding = self.padding
         if self.reflect:
             x, padding = F.pad(x, [padding] * 4, mode="reflect"), 0
@@ -65,7 +67,7 @@ class ConvThenPool(Conv):
 
 
 class RepeatThenConv(Conv):
-    """Nearest ×2 and a 3×3 convolution, as one transposed convolution: 2.25 times less work."""
+    """A nearest ×2 and a 3×3 convolution, as one transposed convolution: 2.25 times less work."""
 
     def kernel(self) -> Tensor:
         return _sum_of_shifts(self.weight).flip(2, 3).transpose(0, 1)
@@ -75,13 +77,16 @@ class RepeatThenConv(Conv):
 
 
 def set_precision(network: nn.Module, dtype: torch.dtype) -> None:
+    """Sets the type that all of a network's convolutions compute in."""
     for layer in network.modules():
         if isinstance(layer, Conv | FrozenConv):
             layer.precision = dtype
 
 
 def with_channels_of(wanted: Tensor, weight: Tensor) -> Tensor:
-    """A first or last layer's weight, from colour to grey or back, so that grey stays as it was."""
+    """Converts a first or last layer's weight from colour to grey or back, so that grey images give
+    what they gave.
+    """
     if weight.shape == wanted.shape:
         return weight
     if len(weight) != len(wanted):

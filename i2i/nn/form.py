@@ -8,4 +8,5 @@ from torch.compiler import is_compiling, is_exporting
 
 
 def fusing() -> bool:
+    """Returns whether the code is being traced by the compiler, and not for export."""
     return is_compiling() and not is_exporting()

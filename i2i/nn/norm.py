@@ -18,23 +18,24 @@ SHARED_STATISTICS: ContextVar[Callable[[Tensor], tuple[Tensor, Tensor]] | None] 
 """While a tile passes, it gives each norm in turn the whole image's mean and variance."""
 
 
-def widen(x: Tensor) -> Tensor:
-    """The same numbers in at least float32."""
+def upcast(x: Tensor) -> Tensor:
+    """Returns the same numbers in at least float32."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def unit_rms(x: Tensor) -> Tensor:
     """Scales each place of a feature map to a root mean square of 1 over its channels."""
-    return x * (widen(x).square().mean(dim=1, keepdim=True) + RMS_EPSILON).rsqrt().to(x.dtype)
+    return x * (upcast(x).square().mean(dim=1, keepdim=True) + RMS_EPSILON).rsqrt().to(x.dtype)
 
 
 def instance_norm(x: Tensor) -> Tensor:
+    """Normalises each channel of each image, with no learned scale or shift."""
     ones = x.new_ones(x.shape[1], dtype=torch.promote_types(x.dtype, torch.float32))
     return _normalise(x, ones, torch.zeros_like(ones))
 
 
 class AffineNorm(nn.Module):
-    """Instance normalisation with a learned scale and shift."""
+    """An instance normalisation with a learned scale and shift."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -46,7 +47,7 @@ class AffineNorm(nn.Module):
 
 
 class AdaIN(nn.Module):
-    """(1 + γ)·IN(x) + β, where γ and β are a linear function of a code."""
+    """An adaptive instance normalisation, (1 + γ)·IN(x) + β, with γ and β linear in a code."""
 
     def __init__(self, channels: int, code_size: int) -> None:
         super().__init__()
@@ -61,7 +62,7 @@ def _normalise(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     """`scale` and `shift` have a row for each image, or are one row for all."""
     if fusing():
         # Plain means fuse with their neighbours and keep the channels-last layout.
-        wide = widen(x)
+        wide = upcast(x)
         variance, mean = torch.var_mean(wide, dim=(2, 3), correction=0, keepdim=True)
         standard = (wide - mean) * torch.rsqrt(variance + EPSILON)
         return torch.addcmul(shift[..., None, None], standard, scale[..., None, None]).to(x.dtype)

@@ -8,7 +8,7 @@ from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from i2i.weights import RESNET, VGG, Weights
+from i2i.storage.weights import RESNET, VGG, Weights
 
 IMAGENET_MEAN = [0.485, 0.456, 0.406]
 IMAGENET_DEVIATION = [0.229, 0.224, 0.225]
@@ -16,7 +16,7 @@ VGG_STAGE_ENDS = (0, 4, 9, 16, 23, 30)  # The last ReLU at each scale.
 
 
 class FeatureMaps(nn.Module):
-    """From images in [-1, 1] to the output of each stage. It computes in its weights' type."""
+    """Turns images in [-1, 1] into the output of each stage. It computes in its weights' type."""
 
     mean: Tensor
     deviation: Tensor
@@ -36,6 +36,7 @@ class FeatureMaps(nn.Module):
 
 
 def resnet18() -> FeatureMaps:
+    """Loads ResNet-18, with each batch norm folded into its convolution."""
     from torchvision import models  # Slow to import, and the papers' recipes have no use for it.
 
     with torch.device("meta"):
@@ -51,6 +52,7 @@ def resnet18() -> FeatureMaps:
 
 
 def vgg16() -> FeatureMaps:
+    """Loads the convolutions of VGG-16."""
     from torchvision import models
 
     with torch.device("meta"):

@@ -10,7 +10,7 @@ from i2i.nn.form import fusing
 
 
 def blur_down(x: Tensor) -> Tensor:
-    """The filter (1, 2, 1)/4 each way with stride 2, which is two 2×2 averages in a row."""
+    """Halves a map with the filter (1, 2, 1)/4 each way, which is two 2×2 averages in a row."""
     x = F.pad(x, [1, 1, 1, 1], mode="reflect")
     return F.avg_pool2d(F.avg_pool2d(x, 2, stride=1), 2)
 
@@ -26,6 +26,7 @@ def nearest_up(x: Tensor) -> Tensor:
 
 
 def bilinear_up(x: Tensor) -> Tensor:
+    """Doubles a map by bilinear interpolation."""
     if fusing():
         return _GatheringBilinearUp.apply(x)
     return _interpolate(x)

@@ -1,14 +1,14 @@
 """What ingest found."""
 
-from i2i.data.shards import Manifest, Summary
-from i2i.data.splits import ROLES, Splits
-from i2i.report.text import MOST_NAMED, say, show_table
+from i2i.data.dataset.shards import Manifest, Summary
+from i2i.data.dataset.splits import ROLES, Splits
+from i2i.terminal.output import MOST_NAMED, say, show_table
 
 FEW_IMAGES = 20
 
 
 def summary_grid(manifest: Manifest) -> list[list[str]]:
-    """The headings, and then a row for each domain in each split."""
+    """Returns the headings, and then a row for each domain in each split."""
     rows = [["folder", "domain", "images", "sizes", "grey", "16-bit", "unreadable", "duplicates"]]
     for split, domains in manifest.summaries.items():
         for domain, each in domains.items():
@@ -19,6 +19,7 @@ def summary_grid(manifest: Manifest) -> list[list[str]]:
 
 
 def show_summaries(manifest: Manifest) -> None:
+    """Prints what ingest found in each domain."""
     headings, *rows = summary_grid(manifest)
     show_table(headings, rows)
     for note in manifest.notes:

@@ -2,19 +2,22 @@
 
 import shlex
 
-from i2i.inference.card import ModelCard
+from i2i.metrics.display import score_grid, warnings
 from i2i.metrics.scores import Measurement
-from i2i.report.text import markdown_literal, score_grid, searched_values, warnings
-from i2i.weights import RESNET
+from i2i.models.card import ModelCard
+from i2i.storage.weights import RESNET
+from i2i.terminal.text import markdown_literal, searched_values
 
 BACKBONE_CREDIT = f"The weights include `{RESNET.origin}`, under the Apache License 2.0."
 
 
 def target_flag(card: ModelCard) -> str:
+    """Returns the `--to` flag for an example command."""
     return f"--to {shlex.quote(card.domains[-1])}"
 
 
 def model_readme(card: ModelCard, test: Measurement) -> str:
+    """Returns a tested model's README.md."""
     protocol = test.protocol
     headings, *rows = score_grid(test.modes)
     table = [f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows)]
@@ -27,8 +30,7 @@ def model_readme(card: ModelCard, test: Measurement) -> str:
         f"Trained at {card.size} × {card.size}. "
         f"These are the weights of trial {card.trial} at step {card.step}, with "
         f"{markdown_literal(searched_values(card.searched))}."
-        + " They were chosen on validation images."
-        * (not card.evaluation.as_published),
+        + ("" if card.evaluation.as_published else " They were chosen on validation images."),
         "",
         *(f"    {line}" for line in command.splitlines()),
         "",

@@ -9,12 +9,13 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from i2i.report.sheets import read_sheet
+from i2i.figures.sheets import read_sheet
 
 WIDEST = 1600
 
 
 def render(view: Mapping[str, Any]) -> bytes:
+    """Fills in the report's template."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("i2i.report", "."),
         autoescape=True,

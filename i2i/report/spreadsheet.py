@@ -8,7 +8,10 @@ FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def as_csv(rows: Sequence[Mapping[str, object]]) -> bytes:
-    """Rows need not have the same keys. Text that a spreadsheet would run gets an apostrophe."""
+    """Returns rows as a CSV file.
+
+    They need not have the same keys. Text that a spreadsheet would run gets an apostrophe.
+    """
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
     writer.writeheader()

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable
 
-from i2i.methods import METHODS
 from i2i.metrics.scores import choose
+from i2i.models.card import method_named
 from i2i.results.records import TrialRecord
 
 UNSOUND = ("failed", "crashed")
 
 
 def contenders(records: Iterable[TrialRecord], method: str) -> list[TrialRecord]:
-    """The method's trials that can win: they have a score, and have not failed or crashed."""
+    """Returns the method's trials that can win: those with a score and no failure or crash."""
     return [
         record
         for record in records
@@ -19,16 +19,16 @@ def contenders(records: Iterable[TrialRecord], method: str) -> list[TrialRecord]
 
 
 def best_so_far(records: list[TrialRecord]) -> dict[str, TrialRecord]:
-    """The winner of each method that has a contender, judged at each trial's best step."""
+    """Returns the winner of each method that has a contender, judged at each trial's best step."""
     return {
         method: _winner([(record, record.best_step or 0) for record in own])
-        for method in METHODS
+        for method in sorted({record.method for record in records})
         if (own := contenders(records, method))
     }
 
 
 def best_to_fork(records: Iterable[TrialRecord]) -> TrialRecord | None:
-    """The complete trial that the next stage starts from.
+    """Returns the complete trial that the next stage starts from.
 
     It is judged at its last step, since a fork takes up its last state.
     """
@@ -39,4 +39,4 @@ def best_to_fork(records: Iterable[TrialRecord]) -> TrialRecord | None:
 def _winner(candidates: list[tuple[TrialRecord, int]]) -> TrialRecord:
     """Each candidate is a trial and the step that it is judged at."""
     scores = {n: record.validations[step].main for n, (record, step) in enumerate(candidates)}
-    return candidates[choose(scores, METHODS[candidates[0][0].method].tie_break)][0]
+    return candidates[choose(scores, method_named(candidates[0][0].method).tie_break)][0]

@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Literal
 
-from i2i.errors import UserError
-from i2i.report.text import say
-from i2i.storage import Location, StorageError
+from i2i.errors import StorageError, UserError
+from i2i.storage.location import Location
+from i2i.terminal.output import say
 
 RENEW_SECONDS = 2.0
 EXPIRY_SECONDS = 20.0
@@ -34,7 +34,7 @@ def folder_lease(out: Location) -> AbstractContextManager[None]:
 
 
 def driver_state(sweep: Location) -> DriverState:
-    """Whether the last driver still runs, left in good order, or was killed or cut off."""
+    """Returns whether the last driver still runs, left in good order, or was killed or cut off."""
     if not (number := _latest(folder := sweep / "lease")):
         return "released"
     content = (file := folder / str(number)).read()

@@ -5,26 +5,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from i2i.data.ahead import ahead, threads_for
-from i2i.errors import UserError
-from i2i.inference.card import ModelCard, read_card
-from i2i.report.text import duration
+from i2i.errors import Damaged, UserError
+from i2i.models.card import ModelCard, read_card
 from i2i.results.best import best_so_far
 from i2i.results.lease import DriverState, driver_state
-from i2i.results.records import (
-    Launch,
-    PlannedStage,
-    Pointer,
-    SweepFolder,
-    TrialFolder,
-    TrialRecord,
-)
-from i2i.storage import Damaged, Location
+from i2i.results.paths import SweepFolder, TrialFolder
+from i2i.results.records import Launch, PlannedStage, TrialRecord
+from i2i.storage.location import Location
+from i2i.storage.prefetch import prefetch, threads_for
+from i2i.terminal.text import duration
 
 SILENCE_SECONDS = 600  # A trial gives a sign of life every 20 s, but not while it validates.
 
 
 def open_sweep(location: Location) -> SweepFolder:
+    """Returns the sweep at a place, or explains why there is none."""
     if (sweep := SweepFolder(location)).identity.exists():
         return sweep
     near = [str(location / "sweeps" / name) for name in (location / "sweeps").children()]
@@ -33,7 +28,9 @@ def open_sweep(location: Location) -> SweepFolder:
 
 
 @dataclass(frozen=True)
-class Overview:
+class SweepOverview:
+    """The state of a sweep at one moment, read from storage."""
+
     sweep: SweepFolder
     launch: Launch
     records: list[TrialRecord]
@@ -43,24 +40,32 @@ class Overview:
 
     @classmethod
     def read(cls, sweep: SweepFolder) -> Self:
+        """Reads a sweep's launch, records and heartbeats."""
         records, heard = {record.id: record for record in sweep.records()}, {}
         # A trial has no record before its first checkpoint.
         names = sweep.trial_ids()
         unfinished = [name for name in names if name not in records or not records[name].ended]
-        pulses = ahead(TrialFolder.pulse, map(sweep.trial, unfinished), threads_for(sweep.location))
-        for pulse in filter(None, pulses):
-            heard[pulse.record.id], stored = pulse.at, records.get(pulse.record.id)
-            if stored is None or (stored.state == "running" and pulse.record.step > stored.step):
+        heartbeats = prefetch(
+            TrialFolder.heartbeat, map(sweep.trial, unfinished), threads_for(sweep.location)
+        )
+        for heartbeat in filter(None, heartbeats):
+            heard[heartbeat.record.id], stored = heartbeat.at, records.get(heartbeat.record.id)
+            if stored is None or (
+                stored.state == "running" and heartbeat.record.step > stored.step
+            ):
                 # Only what is stored has a model to go with its scores.
-                pulse.record.validations = stored.validations if stored else {}
-                pulse.record.best_step = stored.best_step if stored else None
-                records[pulse.record.id] = pulse.record
+                heartbeat.record.validations = stored.validations if stored else {}
+                heartbeat.record.best_step = stored.best_step if stored else None
+                records[heartbeat.record.id] = heartbeat.record
         ordered = sorted(records.values(), key=TrialRecord.order)
         return cls(sweep, Launch.read(sweep.launch), ordered, heard)
 
     @cached_property
     def best(self) -> dict[str, TrialRecord]:
-        """Each method's best trial so far. An experiment has none, so its published one stands."""
+        """The best trial so far of each method.
+
+        An experiment picks none, so its published trial stands in.
+        """
         best, by_id = best_so_far(self.records), {r.id: r for r in self.records if r.best_step}
         for method, card in self.published.items():
             if card.trial not in by_id:
@@ -71,53 +76,59 @@ class Overview:
         return best
 
     def is_published(self, record: TrialRecord) -> bool:
-        """Whether this trial's best step is what `i2i pull` gives."""
+        """Returns whether this trial's best step is what `i2i pull` gives."""
         card = self.published.get(record.method)
         return card is not None and (card.trial, card.step) == (record.id, record.best_step)
 
     @cached_property
     def published(self) -> dict[str, ModelCard]:
+        """The card of each method's published model."""
         return {method: read_card(folder) for method, folder in self.published_folders.items()}
 
     @cached_property
     def published_folders(self) -> dict[str, Location]:
-        pointers = {stage.method: self.sweep.pointer(stage.method) for stage in self.launch.plan}
-        return {
-            method: self.sweep.published(Pointer.read(file).model)
-            for method, file in pointers.items()
-            if file.exists()
-        }
+        """The folder of each method's published model."""
+        return self.sweep.published_models()
 
     @property
     def gpu_hours(self) -> float:
+        """The GPU-hours that all trials have spent."""
         return sum(record.gpu_seconds for record in self.records) / 3600
 
     def of_stage(self, stage: PlannedStage) -> list[TrialRecord]:
+        """Returns the records of a stage's trials."""
         return [r for r in self.records if (r.method, r.stage) == (stage.method, stage.stage)]
 
     def steps_left(self, stage: PlannedStage) -> int:
+        """Returns the steps that a stage's trials have yet to take."""
         own = self.of_stage(stage)
         begun = sum(r.last_step - max(r.step, r.first_step) for r in own if not r.ended)
         return begun + max(stage.trials - len(own), 0) * stage.steps
 
     def stages_left(self) -> list[PlannedStage]:
+        """Returns the stages that have steps left."""
         return [stage for stage in self.launch.plan if self.steps_left(stage)]
 
     @cached_property
     def driver(self) -> DriverState:
+        """The state of the last driver."""
         return driver_state(self.sweep.location)
 
     @property
     def stopped(self) -> bool:
+        """Whether no driver is running."""
         return self.driver != "running"
 
     def share_done(self) -> float:
+        """Returns the share of the planned samples that have been trained on."""
         plan = self.launch.plan
         left = sum(self.steps_left(stage) * stage.batch for stage in plan)
         return max(1 - left / sum(stage.trials * stage.steps * stage.batch for stage in plan), 0)
 
     def seconds_left(self) -> tuple[float, list[str]]:
-        """At today's pace and number of trials at once. Then the methods that have no pace yet."""
+        """Returns the time left at the pace so far, and the methods that it leaves out because they
+        have no pace yet.
+        """
         at_once = max(sum(record.state == "running" for record in self.records), 1)
         seconds, unknown = 0.0, []
         for stage in self.stages_left():
@@ -129,6 +140,7 @@ class Overview:
         return seconds, unknown
 
     def stage(self) -> str:
+        """Returns a phrase for the stage that the sweep is in."""
         if not (left := self.stages_left()):
             if not self.stopped:
                 return "testing and publishing"
@@ -138,7 +150,7 @@ class Overview:
         return f"stage {place}, {left[0].method} {left[0].stage}"
 
     def headline(self, *, with_time_left: bool = True) -> str:
-        """One sentence on where the sweep stands."""
+        """Returns one sentence on where the sweep stands."""
         if not self.stages_left():
             return f"{self.stage().capitalize()}."
         where = f"{self.stage()}, {self.share_done():.0%} done"
@@ -154,5 +166,5 @@ class Overview:
         untimed = " and ".join(name.upper() for name in unknown)
         if not seconds or not with_time_left:
             return f"Running: {where}."
-        rest = f", and then {untimed}, whose pace is not yet known" * bool(unknown)
+        rest = f", and then {untimed}, whose pace is not yet known" if unknown else ""
         return f"Running: {where}, about {duration(seconds)} left{rest}."

@@ -1,13 +1,12 @@
 """Copies models out of a sweep."""
 
-from i2i.errors import UserError
-from i2i.inference.card import CARD, ModelCard, model_files, read_card
-from i2i.inference.ownership import check_replaceable, remove_own_files, write_files
-from i2i.methods import METHODS
+from i2i.errors import Damaged, UserError
+from i2i.models.card import CARD, ModelCard, model_files, read_card
 from i2i.results.best import best_so_far
 from i2i.results.overview import open_sweep
-from i2i.results.records import README, Pointer, SweepFolder
-from i2i.storage import Location
+from i2i.results.paths import README, SweepFolder
+from i2i.storage.location import Location
+from i2i.storage.ownership import check_replaceable, remove_own_files, write_files
 
 
 def pull(
@@ -45,7 +44,7 @@ def pull(
 
 
 def find_model(location: Location, method: str | None) -> Location:
-    """The model folder that a location stands for. A sweep stands for its best model."""
+    """Returns the model folder that a location stands for. A sweep stands for its best model."""
     if (sweep := SweepFolder(location)).identity.exists():
         models = _sources(sweep, None)
     else:
@@ -78,9 +77,13 @@ def _sources(sweep: SweepFolder, trial: str | None) -> dict[str, Location]:
     """The published models, and for a method that has none yet, its best so far."""
     if trial:
         return _of_trial(sweep, trial)
-    pointers = {name: file for name in METHODS if (file := sweep.pointer(name)).exists()}
-    published = {name: sweep.published(Pointer.read(file).model) for name, file in pointers.items()}
-    records = sweep.records() if len(published) < len(METHODS) else []
+    published = sweep.published_models()
+    try:
+        records = sweep.records()
+    except Damaged:  # A damaged trial does not keep anyone from the models that are published.
+        if not published:
+            raise
+        records = []
     so_far = {name: sweep.best_model(record) for name, record in best_so_far(records).items()}
     if not published and not so_far:
         scored = ", ".join(record.id for record in records if record.best_step)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from i2i.data.cache import Images
-from i2i.data.views import View
+from i2i.data.dataset.cache import Images
+from i2i.data.images.transforms import View
 from i2i.methods.settings import MethodSettings
-from i2i.training.device import Execution
+from i2i.runtime.device import Execution
 from i2i.training.trainer import Trainer
 
 DOMAINS = 3
@@ -19,6 +19,8 @@ IMAGES = 16
 
 
 class Timing(NamedTuple):
+    """The time and the memory that a piece of work took."""
+
     ms: float
     peak_gpu_bytes: int | None = None
     gradient_bytes: int | None = None
@@ -26,11 +28,15 @@ class Timing(NamedTuple):
 
 
 def noise(count: int, size: int) -> np.ndarray:
+    """Returns images of random pixels."""
     return np.random.default_rng(0).integers(256, size=(count, size, size, 3), dtype=np.uint8)
 
 
 def median_ms(work: Callable[[], object], seconds: float) -> float:
-    """Over as many rounds as fill the seconds. The caller warms up."""
+    """Returns the work's median time over as many rounds as fill the seconds.
+
+    The caller warms up.
+    """
     times: list[float] = []
     while not times or sum(times) < seconds:
         start = time.perf_counter()
@@ -40,7 +46,7 @@ def median_ms(work: Callable[[], object], seconds: float) -> float:
 
 
 def time_step(settings: MethodSettings, size: int, execution: Execution, seconds: float) -> Timing:
-    """With the reading and cropping of its batch, and after compilation and capture."""
+    """Times a step with the reading and cropping of its batch, after compilation and capture."""
 
     def images(view: View) -> list[Images]:
         return [Images(IMAGES, noise(IMAGES, view.size).__getitem__)] * DOMAINS
@@ -62,7 +68,7 @@ def time_step(settings: MethodSettings, size: int, execution: Execution, seconds
             torch.cuda.synchronize()
 
     ms = median_ms(one_round, seconds) / steps
-    trainer.ledger.check(patience=1)  # A skipped update would be timed as a quick one.
+    trainer.loss_tracker.check(patience=1)  # A skipped update would be timed as a quick one.
     sent = sum(o.gradient.nbytes * int(o.updates) for o in trainer.optimisers.values())
     # Reserved, because a graph's replay allocates nothing: it works in memory that it has kept.
     return Timing(ms, torch.cuda.max_memory_reserved() if on_gpu else None, sent // trainer.step)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 
 class Bucket(NamedTuple):
-    """Neighbouring weights, and the stretch of the flat gradient that is theirs."""
+    """A group of neighbouring weights, and the stretch of the flat gradient that is theirs."""
 
     parameters: list[Tensor]
     views: list[Tensor]
@@ -20,7 +20,10 @@ class Bucket(NamedTuple):
 def backward(
     loss: Tensor, buckets: Sequence[Bucket], *, add: bool, send: Callable[[Tensor], None] | None
 ) -> None:
-    """Buckets are sent in the order given, which is thus the same on every worker."""
+    """Computes the gradients into the buckets.
+
+    They are sent in the order given, which is thus the same on every worker.
+    """
     parameters = [parameter for bucket in buckets for parameter in bucket.parameters]
     waiting = deque(buckets)
     arrived: dict[Tensor, Tensor] = {}

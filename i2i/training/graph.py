@@ -11,6 +11,8 @@ WARM_UP_STEPS = 3  # Compilation and cuDNN's autotuning cannot happen during cap
 
 
 class GraphedStep:
+    """A training step that is captured once as a CUDA graph, and then replayed for each batch."""
+
     def __init__(self, step: Callable[[Tensors], None], batch: Tensors, pool: Any) -> None:
         """Captures `step`, after taking it a few times.
 

@@ -22,7 +22,10 @@ POLYNOMIAL = (3.4445, -4.775, 2.0315)
 
 
 class Muon(Optimiser):
-    """Its buffer starts with the wide kernels, sorted by shape, so that like ones form a batch."""
+    """A Muon optimiser for one network.
+
+    Its buffer starts with the wide kernels, sorted by shape, so that like ones form a batch.
+    """
 
     def __init__(self, network: nn.Module, settings: Adam, precision: torch.dtype) -> None:
         shapes = {name: weight.shape for name, weight in network.named_parameters()}
@@ -51,7 +54,7 @@ class Muon(Optimiser):
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
-    """Each matrix with its singular values brought near 1, by Newton–Schulz iteration.
+    """Returns each matrix with its singular values brought near 1, by Newton–Schulz iteration.
 
     A tall matrix is then enlarged, so that each of its rows has a length near 1 too.
     """

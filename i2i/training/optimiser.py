@@ -40,7 +40,7 @@ class FlatWeights:
             self.parameters[name].data = view.copy_(self.parameters[name].detach())
 
     def views(self, flat: Tensor) -> Tensors:
-        """A buffer of the same length, cut up as the parameters are."""
+        """Returns a buffer of the same length, cut up as the parameters are."""
         return {
             name: flat.as_strided(parameter.shape, parameter.stride(), offset)
             for (name, parameter), offset in zip(
@@ -50,6 +50,8 @@ class FlatWeights:
 
 
 class Optimiser(FlatWeights):
+    """An Adam optimiser for one network."""
+
     def __init__(
         self, network: nn.Module, settings: Adam, order: Iterable[str] | None = None
     ) -> None:
@@ -74,7 +76,10 @@ class Optimiser(FlatWeights):
         return buckets
 
     def apply(self, rates: Rates, skip: Tensor) -> None:
-        """Where `skip` is 1, the kernel leaves the weights, the moments and the count alone."""
+        """Updates the weights.
+
+        Where `skip` is 1, it leaves the weights, the moments and the count alone.
+        """
         self.adam_step(slice(None), rates.adam, skip)
 
     def adam_step(self, part: slice, rate: Tensor, skip: Tensor) -> None:
@@ -98,6 +103,7 @@ class Optimiser(FlatWeights):
         )
 
     def state(self) -> Tensors:
+        """Returns views of the weights and the moments, by name."""
         buffers = {
             "weights": self.flat,
             "first_moment": self.first_moment,

@@ -9,28 +9,30 @@ from contextlib import suppress
 import torch
 from torch import Tensor, nn
 
-from i2i.data.cache import Images
-from i2i.data.feed import Picks, Pool, batches
-from i2i.data.sampling import Draw
-from i2i.data.tensors import upload
-from i2i.data.tones import USUAL, Look
-from i2i.data.views import View
-from i2i.errors import UserError
+from i2i.data.dataset.cache import Images
+from i2i.data.images.formats import COLOUR_8_BIT, ImageFormat
+from i2i.data.images.tensors import upload
+from i2i.data.images.transforms import View
+from i2i.data.loading.loader import BatchIndices, ImagePool, batches
+from i2i.data.loading.sampler import StepSampler
+from i2i.errors import OutOfMemory
 from i2i.methods.base import Tensors
 from i2i.methods.settings import MethodSettings
 from i2i.nn.conv import set_precision, with_channels_of
-from i2i.training.compilation import compiled
-from i2i.training.device import Execution
+from i2i.runtime.compilation import compiled
+from i2i.runtime.device import Execution
+from i2i.runtime.memory import cpu_training_samples, inference_bytes
 from i2i.training.graph import GraphedStep
-from i2i.training.ledger import Ledger
-from i2i.training.memory import cpu_training_samples, inference_bytes
+from i2i.training.loss_tracker import LossTracker
 from i2i.training.muon import Muon
 from i2i.training.optimiser import FlatWeights, Optimiser
-from i2i.training.team import Team
 from i2i.training.updater import PartwiseUpdater
+from i2i.training.workers import Workers
 
 
 class Trainer:
+    """Trains one method's networks, a step at a time."""
+
     def __init__(
         self,
         settings: MethodSettings,
@@ -38,22 +40,22 @@ class Trainer:
         domains: int,
         images: Callable[[View], Sequence[Images]],
         execution: Execution,
-        look: Look = USUAL,
+        image_format: ImageFormat = COLOUR_8_BIT,
     ) -> None:
         """`images` gives each domain's training images in the view that the method asks for."""
         self.settings = settings
         self.size = size
         self.execution = execution
-        self.team = Team(execution.device)
-        self.ledger = Ledger()
+        self.workers = Workers(execution.device)
+        self.loss_tracker = LossTracker()
         self.step = 0
-        self.pool = functools.cache(lambda view: Pool(images(view), execution.device))
+        self.pool = functools.cache(lambda view: ImagePool(images(view), execution.device))
         self.parts = 1
         self.routines: list[Callable[[Tensors], None]] = []
 
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
-            self.method = settings.implementation()(settings, size, domains, look)
+            self.method = settings.implementation()(settings, size, domains, image_format)
         networks = self.method.networks()
         published = self.method.translator.trained()
         helpers = [network for name, network in networks.items() if name not in published]
@@ -88,21 +90,27 @@ class Trainer:
         return Optimiser(network, self.method.adam)
 
     def __str__(self) -> str:
-        return str(self.execution) + f", each batch in {self.parts} parts" * (self.parts > 1)
+        return (
+            f"{self.execution}, each batch in {self.parts} parts"
+            if self.parts > 1
+            else str(self.execution)
+        )
 
     def batches(self) -> Iterator[Tensors]:
-        """From this step on."""
+        """Yields the batches from this step on."""
 
-        def plan(step: int) -> tuple[Picks, Callable[[Tensor], Tensors]]:
-            draw = self._draw(step)
-            picks = self.method.pick(draw)
-            return picks, functools.partial(self.method.batch, draw, picks)
+        def plan(step: int) -> tuple[BatchIndices, Callable[[Tensor], Tensors]]:
+            sampler = self._sampler(step)
+            indices = self.method.pick(sampler)
+            return indices, functools.partial(self.method.batch, sampler, indices)
 
         return batches(plan, self.step)
 
-    def _draw(self, step: int) -> Draw:
-        places, execution = self.team.places(self.settings.batch_size), self.execution
-        return Draw(self.settings.seed, step, places, self.pool, execution.device, execution.dtype)
+    def _sampler(self, step: int) -> StepSampler:
+        places, execution = self.workers.places(self.settings.batch_size), self.execution
+        return StepSampler(
+            self.settings.seed, step, places, self.pool, execution.device, execution.dtype
+        )
 
     def prepare(self, batch: Tensors) -> None:
         """Compiles, captures, and finds how much of a batch fits, by steps that change nothing.
@@ -112,36 +120,38 @@ class Trainer:
         samples = len(next(iter(batch.values())))
         most = self.execution.micro_batch or samples
         if self.execution.device.type == "cpu" and not self.execution.micro_batch:
-            most = max(cpu_training_samples(self.settings, self.size, self.execution.precision), 1)
-        self.scalar_values.copy_(self._schedule(rehearsal=True))
+            numbers = self.settings.training_numbers(self.size)
+            most = max(cpu_training_samples(numbers, self.execution.precision), 1)
+        self.scalar_values.copy_(self._schedule(warming_up=True))
         for at_once in range(min(most, samples), 0, -1):
             if samples % at_once == 0:
                 self.parts = samples // at_once
                 with suppress(torch.OutOfMemoryError):
-                    self.routines = self._rehearse(batch)
-                    self.ledger.clear()
+                    self.routines = self._warm_up(batch)
+                    self.loss_tracker.clear()
                     return
                 gc.collect()  # The failed step's tensors hang on its traceback's cycles.
                 torch.cuda.empty_cache()
-        raise UserError(
+        raise OutOfMemory(
             f"Even one sample of {self.size} × {self.size} does not fit in the memory of "
             f"{self.execution}. Lower --size or the method's width, or use a larger GPU."
         )
 
-    def _rehearse(self, batch: Tensors) -> list[Callable[[Tensors], None]]:
+    def _warm_up(self, batch: Tensors) -> list[Callable[[Tensors], None]]:
         device = self.execution.device
         _for_validation = torch.empty(inference_bytes(device), dtype=torch.uint8, device=device)
         routines = [self._step, self._lazy_step] if self.method.lazy else [self._step]
-        alone = [functools.partial(routine, Team(device, alone=True)) for routine in routines]
+        alone = [functools.partial(routine, Workers(device, alone=True)) for routine in routines]
         # Collectives stay outside CUDA graphs, so several workers run the compiled step directly.
-        if self.execution.cuda_graph and self.team.size == 1:
+        if self.execution.cuda_graph and self.workers.size == 1:
             pool = torch.cuda.graph_pool_handle()
             return [GraphedStep(routine, batch, pool) for routine in alone]
         for routine in alone:
             routine(batch)
-        return [functools.partial(routine, self.team) for routine in routines]
+        return [functools.partial(routine, self.workers) for routine in routines]
 
     def train(self, batch: Tensors) -> None:
+        """Takes one step on a batch."""
         if not self.routines:
             self.prepare(batch)
         self.scalar_values.copy_(self._schedule())
@@ -151,37 +161,37 @@ class Trainer:
             routine(batch)
         self.step += 1
 
-    def _updater(self, team: Team, batch: Tensors) -> PartwiseUpdater:
+    def _updater(self, workers: Workers, batch: Tensors) -> PartwiseUpdater:
         chunks = zip(*(tensor.chunk(self.parts) for tensor in batch.values()), strict=True)
         parts = [dict(zip(batch, chunk, strict=True)) for chunk in chunks]
-        return PartwiseUpdater(parts, self.scalars, self.optimisers, team, self.ledger)
+        return PartwiseUpdater(parts, self.scalars, self.optimisers, workers, self.loss_tracker)
 
-    def _lazy_step(self, team: Team, batch: Tensors) -> None:
-        self.method.lazy_step(self._updater(team, batch))
+    def _lazy_step(self, workers: Workers, batch: Tensors) -> None:
+        self.method.lazy_step(self._updater(workers, batch))
         if self.method.lazy_replaces_step:
             self._move_average()
 
-    def _step(self, team: Team, batch: Tensors) -> None:
-        self.method.step(self._updater(team, batch))
+    def _step(self, workers: Workers, batch: Tensors) -> None:
+        self.method.step(self._updater(workers, batch))
         self._move_average()
 
     def _move_average(self) -> None:
         for name, average in self.averages.items():
             average.flat.lerp_(self.optimisers[name].flat, self.scalars["average"])
 
-    def _numbers(self, rehearsal: bool = False) -> dict[str, float]:
+    def _numbers(self, warming_up: bool = False) -> dict[str, float]:
         decay = self.settings.average_decay
         if self.settings.average_warmup:
             decay = min(decay, (1 + self.step) / (10 + self.step))
-        own = {"average": 0 if rehearsal else 1 - decay, "rehearsal": float(rehearsal)}
+        own = {"average": 0 if warming_up else 1 - decay, "warming_up": float(warming_up)}
         return self.method.schedule(self.step) | own
 
-    def _schedule(self, rehearsal: bool = False) -> Tensor:
-        values = list(self._numbers(rehearsal).values())
+    def _schedule(self, warming_up: bool = False) -> Tensor:
+        values = list(self._numbers(warming_up).values())
         return upload(values, self.execution.device, self.execution.dtype)
 
     def state(self) -> Tensors:
-        """Views of all that training changes, but for the step."""
+        """Returns views of all that training changes, apart from the step."""
         state = {
             f"{network}/{key}": tensor
             for network, optimiser in self.optimisers.items()
@@ -195,7 +205,10 @@ class Trainer:
 
     @torch.no_grad()
     def start_from(self, weights: Tensors, domains: Sequence[int]) -> None:
-        """As `Method.adapted` takes them. A network that is not among them stays as it is."""
+        """Loads another model's weights, as `Method.adapted` takes them.
+
+        A network that is not among them stays as it is.
+        """
         weights = self.method.adapted(weights, domains)
         for network, optimiser in self.optimisers.items():
             if any(name.startswith(f"{network}.") for name in weights):
@@ -205,11 +218,13 @@ class Trainer:
             average.flat.copy_(self.optimisers[network].flat)
 
     def restore(self, state: Tensors, step: int) -> None:
+        """Loads a state that `state` gave at this step."""
         for name, tensor in self.state().items():
             tensor.copy_(state[name])
         self.step = step
 
     def check_workers_agree(self) -> None:
+        """Raises an error if the workers' weights have drifted apart."""
         sums = torch.stack([o.flat.sum(dtype=torch.float64) for o in self.optimisers.values()])
-        if not self.team.agree_on(sums):
+        if not self.workers.agree_on(sums):
             raise RuntimeError(f"The workers' weights differ at step {self.step}.")

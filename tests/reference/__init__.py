@@ -11,6 +11,7 @@ import torch
 
 SANTA = json.loads((Path(__file__).parent / "santa.json").read_text())
 SRIT = json.loads((Path(__file__).parent / "srit.json").read_text())
+CUT = json.loads((Path(__file__).parent / "cut.json").read_text())
 
 
 def _random(name):
@@ -23,6 +24,10 @@ def normal(name, shape):
 
 def images(name, shape):
     return torch.from_numpy(_random(name).uniform(-1, 1, shape))
+
+
+def places(name, among, count):
+    return torch.from_numpy(_random(name).permutation(among)[:count])
 
 
 def authors_weights(layout, network):

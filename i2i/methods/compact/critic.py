@@ -10,14 +10,14 @@ from i2i.methods.base import Tensors
 from i2i.methods.compact.generator import Encoded
 from i2i.methods.compact.layers import ACTIVATION_GAIN, SLOPE, conv
 from i2i.nn.backbone import STAGE_CHANNELS
-from i2i.nn.norm import widen
+from i2i.nn.norm import upcast
 
 # How much the generator heeds each head, from the pixels to the deepest map. The deep heads judge
 # what a thing is. The shallow ones also judge backgrounds, which a translation should leave alone.
 HEAD_WEIGHTS = (0.25, 0.25, 0.5, 0.5, 0.5)
 
 
-class Critic(nn.Module):
+class CompactCritic(nn.Module):
     """Gives a map of logits for each head. It has a channel for each domain."""
 
     def __init__(self, width: int, domains: int = 1) -> None:
@@ -39,27 +39,27 @@ class Critic(nn.Module):
 
     def forward(self, seen: Encoded) -> list[Tensor]:
         inputs = [seen.images.expand(-1, 3, -1, -1), *seen[1:]]
-        return [widen(head(x)) for head, x in zip(self.heads, inputs, strict=True)]
+        return [upcast(head(x)) for head, x in zip(self.heads, inputs, strict=True)]
 
     def last_layers(self) -> list[str]:
-        """The names of the layers that have an output for each domain."""
+        """Returns the names of the layers that have an output for each domain."""
         return [f"heads.{number}.{len(head) - 1}" for number, head in enumerate(self.heads)]  # type: ignore[arg-type]
 
 
 def critic_terms(logits: Sequence[Tensor], loss: Callable[[Tensor], Tensors]) -> Tensors:
-    """The mean over the heads of each of the critic's terms."""
+    """Returns the mean over the heads of each of the critic's terms."""
     by_head = [loss(each) for each in logits]
     return {name: torch.stack([terms[name] for terms in by_head]).mean() for name in by_head[0]}
 
 
 def generator_term(logits: Sequence[Tensor], loss: Callable[[Tensor], Tensor]) -> Tensor:
-    """The weighted sum over the heads of the generator's adversarial loss."""
+    """Returns the weighted sum over the heads of the generator's adversarial loss."""
     weighted = [weight * loss(each) for weight, each in zip(HEAD_WEIGHTS, logits, strict=True)]
     return torch.stack(weighted).sum()
 
 
 def joined(*batches: Encoded) -> Encoded:
-    """Several batches as one, without their gradients, for the critic's own update."""
+    """Joins several batches without their gradients, for the critic's own update."""
     return Encoded(*(torch.cat(maps).detach() for maps in zip(*batches, strict=True)))
 
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from i2i.methods.compact.generator import Encoded
 from i2i.nn.backbone import STAGE_CHANNELS
-from i2i.nn.norm import widen
+from i2i.nn.norm import upcast
 
 COLOUR_PATCH = 4
 COLOUR_SCALE = 3
@@ -35,20 +35,23 @@ class FrechetLoss(nn.Module):
         self.statistics = nn.ModuleList(self.maps)
 
     def forward(self, fake: Encoded, domains: Tensor, weights: Tensor | None = None) -> Tensor:
-        """`weights` is a map of how much of the deeper features' gradient each place gets."""
+        """Returns the loss.
+
+        `weights` is a map of how much of the deeper features' gradient each place gets.
+        """
         (of_colours, colours), *deeper = zip(self.maps, _maps(fake), strict=True)
         distances = [own(x, domains, weights) for own, x in deeper]
         return COLOUR_WEIGHT * of_colours(colours, domains) + torch.stack(distances).sum()
 
     @torch.no_grad()
     def moments(self, real: Encoded, fake: Encoded, domains: Tensor) -> Tensor:
-        """This batch's share of all statistics, as one vector for the workers to average."""
+        """Returns this batch's share of all statistics, as a vector for the workers to average."""
         maps = itertools.chain(*zip(_maps(real), _maps(fake), strict=True))
         return torch.cat([_second_moments(x, domains, self.domains).flatten() for x in maps])
 
-    def remember(self, moments: Tensor, rehearsal: Tensor) -> None:
-        """Adds a batch's `moments`, unless they are not finite or the step is a rehearsal."""
-        share = moments.sum().isfinite() * (1 - rehearsal)
+    def remember(self, moments: Tensor, warming_up: Tensor) -> None:
+        """Adds a batch's `moments`, unless they are not finite or the step is a warm-up."""
+        share = moments.sum().isfinite() * (1 - warming_up)
         totals = [total for own in self.maps for total in (own.real, own.fake)]
         parts = moments.nan_to_num_(0, 0, 0).split([total.numel() for total in totals])
         for total, part, rate in zip(totals, parts, itertools.cycle([REAL_RATE, FAKE_RATE])):
@@ -84,7 +87,9 @@ class MapStatistics(nn.Module):
         self.register_buffer("distance", torch.zeros(domains))
 
     def forward(self, features: Tensor, domains: Tensor, weights: Tensor | None = None) -> Tensor:
-        """The running distance, with the gradient that it has for these samples of the outputs."""
+        """Returns the running distance, with the gradient that it has for these samples of the
+        outputs.
+        """
         samples, distance = _samples(features), self.distance[domains]
         with torch.no_grad():
             real_mean, fake_mean = (_mean(each)[domains, None] for each in (self.real, self.fake))
@@ -97,6 +102,7 @@ class MapStatistics(nn.Module):
         return distance.mean() + (carrier - carrier.detach())
 
     def refresh(self, domain: int) -> None:
+        """Recomputes a domain's distance, and the matrix of its gradient."""
         real, fake = (_covariance(each[domain]) for each in (self.real, self.fake))
         # With real = L·Lᵀ, the map is T = L·(Lᵀ·fake·L)^(−1/2)·Lᵀ.
         factor = torch.linalg.cholesky(real)
@@ -122,7 +128,7 @@ def _samples(features: Tensor) -> Tensor:
 def _second_moments(features: Tensor, domains: Tensor, count: int) -> Tensor:
     """For each domain, the batch's mean of f·fᵀ, in which other domains' images count as zero."""
     # In bfloat16, the rounding would be larger than the smallest variances.
-    samples = F.pad(widen(_samples(features)), [0, 1], value=1)
+    samples = F.pad(upcast(_samples(features)), [0, 1], value=1)
     belongs = torch.arange(count, device=domains.device)[:, None] == domains
     shares = belongs.to(samples.dtype) / (samples.shape[0] * samples.shape[1])
     return torch.tensordot(shares, samples.mT @ samples, dims=1)

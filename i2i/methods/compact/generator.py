@@ -1,20 +1,19 @@
 """The compact generator: a small decoder that turns a frozen backbone's features into a change."""
 
 from abc import abstractmethod
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from i2i.data.tones import Look
-from i2i.data.views import View
-from i2i.methods.base import Content, Section, Translator
+from i2i.data.images.formats import COLOUR_8_BIT, ImageFormat
 from i2i.methods.compact.layers import ACTIVATION_GAIN, SLOPE, ModulatedBlock, Modulation, conv
-from i2i.methods.settings import BACKBONE_STRIDE, MethodSettings
+from i2i.methods.compact.settings import BACKBONE_STRIDE
+from i2i.methods.translator import Content, TileStage, Translator
 from i2i.nn.backbone import STAGE_CHANNELS, Backbone
-from i2i.nn.norm import widen
+from i2i.nn.norm import upcast
 from i2i.nn.resample import nearest_up
 
 NOISE_CHANNELS = 8
@@ -36,7 +35,7 @@ class Encoded(NamedTuple):
     stride32: Tensor
 
 
-class Generator(nn.Module):
+class CompactGenerator(nn.Module):
     """Gives the change to add to an image. It starts near zero, so training starts from a copy.
 
     Layers are named by the strides of their maps. The weights are the same for grey and colour.
@@ -70,7 +69,10 @@ class Generator(nn.Module):
     def forward(
         self, seen: Encoded, code: Tensor, noise: Tensor | None = None
     ) -> tuple[Tensor, list[Tensor]]:
-        """The change, and two hidden maps. Without `noise`, the result is always the same."""
+        """Returns the change, and two hidden maps.
+
+        Without `noise`, the result is always the same.
+        """
         colour = seen.images.expand(-1, 3, -1, -1)
         noise = self._repeated_noise(seen.stride8) if noise is None else noise
         h16 = nearest_up(self.from32(seen.stride32)) + self.from16(seen.stride16)
@@ -84,7 +86,7 @@ class Generator(nn.Module):
         h4 = self.block4(h4 + nearest_up(self.up4(h8)), code)
         h2 = F.leaky_relu(F.pixel_shuffle(self.up2(h4), 2) + self.pixels2(colour), SLOPE)
         h2 = self.modulation2(self.conv2(h2), code)
-        gain, offset = widen(F.pixel_shuffle(self.to_change(h2), 2)).split([1, 3], dim=1)
+        gain, offset = upcast(F.pixel_shuffle(self.to_change(h2), 2)).split([1, 3], dim=1)
         if seen.images.shape[1] == 1:
             offset = offset.mean(dim=1, keepdim=True)
         return torch.addcmul(offset, seen.images, gain), [h8, h4]
@@ -100,19 +102,23 @@ class Generator(nn.Module):
 class CompactTranslator(Translator):
     """The backbone and the generator, which every compact model has."""
 
-    def __init__(self, settings: MethodSettings, size: int, look: Look, code_size: int) -> None:
-        nn.Module.__init__(self)
-        self.view = View(size, "bicubic", look)
-        self.side_multiple = BACKBONE_STRIDE
+    code_size: ClassVar[int]
+    """The length of the vector that steers the generator."""
+    side_multiple = BACKBONE_STRIDE
+
+    def __init__(
+        self, settings: Any, size: int, domains: int, image_format: ImageFormat = COLOUR_8_BIT
+    ) -> None:
+        super().__init__(settings, size, domains, image_format)
         self.backbone = Backbone()
-        self.generator = Generator(settings.compact_width, code_size)
+        self.generator = CompactGenerator(settings.compact_width, self.code_size)
 
     def features(self, images: Tensor) -> Encoded:
-        """The images as they are, with the backbone's maps of them."""
+        """Returns the images as they are, with the backbone's maps of them."""
         return Encoded(images, *self.backbone(images))
 
     def encode(self, images: Tensor) -> Encoded:
-        """The features of the images with a mirrored margin, which `decode` cuts off.
+        """Returns the features of the images with a mirrored margin, which `decode` cuts off.
 
         A generator can tell where its input ends, and tends to learn marks that it paints there.
         """
@@ -122,11 +128,13 @@ class CompactTranslator(Translator):
     def change(
         self, seen: Encoded, style: Tensor, noise: Tensor | None = None
     ) -> tuple[Tensor, list[Tensor]]:
-        """What a translation in this style adds to the images, and the generator's hidden maps."""
+        """Returns what a translation in this style adds to the images, and the generator's hidden
+        maps.
+        """
 
     def decode(self, content: Content, style: Tensor) -> Tensor:
         seen = Encoded(*content)
         return (seen.images + self.change(seen, style)[0])[:, :, MARGIN:-MARGIN, MARGIN:-MARGIN]
 
-    def sections(self, style: Tensor) -> list[Section]:
-        return [Section(lambda x: self.decode(self.encode(x), style), REACH, TILE_SIDE)]
+    def tile_stages(self, style: Tensor) -> list[TileStage]:
+        return [TileStage(lambda x: self.decode(self.encode(x), style), REACH, TILE_SIDE)]

@@ -14,7 +14,7 @@ ACTIVATION_GAIN = 1.4
 
 
 def conv(inputs: int, outputs: int, kernel: int, *, stride: int = 1, gain: float = 1) -> Conv:
-    """A padded convolution whose first weights multiply the size of a signal by `gain`."""
+    """Builds a padded convolution whose first weights multiply the size of a signal by `gain`."""
     layer = Conv(inputs, outputs, kernel, (kernel - 1) // 2, stride=stride)
     nn.init.normal_(layer.weight, std=gain / math.sqrt(inputs * kernel**2))
     return layer

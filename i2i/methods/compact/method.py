@@ -8,9 +8,9 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from i2i.data.sampling import Draw
+from i2i.data.loading.sampler import StepSampler
 from i2i.methods.base import Adam, Method, Tensors, Updater
-from i2i.methods.compact.critic import Critic
+from i2i.methods.compact.critic import CompactCritic
 from i2i.methods.compact.frechet import FrechetLoss
 from i2i.methods.compact.generator import (
     NOISE_CHANNELS,
@@ -18,7 +18,7 @@ from i2i.methods.compact.generator import (
     CompactTranslator,
     Encoded,
 )
-from i2i.methods.settings import MethodSettings
+from i2i.methods.compact.settings import TwoRecipeSettings
 
 MOST_SHIFT = 4
 WARM_UP_STEPS = 30
@@ -42,18 +42,18 @@ class CompactMethod(Method):
     """A method on the compact networks. Its step has two forms, with and without regularisers."""
 
     translator: CompactTranslator
-    critic: Critic
+    critic: CompactCritic
     lazy = True
     lazy_replaces_step = True
 
     def __init__(
-        self, settings: MethodSettings, translator: CompactTranslator, targets: int, adam: Adam
+        self, settings: TwoRecipeSettings, translator: CompactTranslator, targets: int, adam: Adam
     ) -> None:
         """`targets` is the number of domains that are translated to."""
         self.shared_settings, self.translator, self.adam = settings, translator, adam
         self.crop = min(settings.crop, translator.view.size)
         translator.backbone.load_pretrained()
-        self.critic = Critic(settings.compact_width, targets)
+        self.critic = CompactCritic(settings.compact_width, targets)
         self.statistics = self.frechet = FrechetLoss(targets)
         self.features = translator.features
 
@@ -73,7 +73,7 @@ class CompactMethod(Method):
     def remember(self, loop: Updater, seen: Callable[[Tensors], tuple[Encoded, Encoded]]) -> None:
         """Adds the batch's real images and outputs to the Fréchet loss's statistics."""
         moments = loop.batch_mean(lambda b: self.frechet.moments(*seen(b), b["target_domain"]))
-        self.frechet.remember(moments, loop.scalars["rehearsal"])
+        self.frechet.remember(moments, loop.scalars["warming_up"])
 
     def translate(
         self, source: Encoded, style: Tensor, batch: Tensors, openness: Tensor | None = None
@@ -87,7 +87,9 @@ class CompactMethod(Method):
         return Translated(seen, change, (raw - outputs).abs().mean())
 
     def rates(self, step: int, rate: float, share: float) -> dict[str, float]:
-        """The scalars that all compact methods have, at this share of the full learning rates."""
+        """Returns the scalars that all compact methods have, at this share of the full learning
+        rates.
+        """
         settings, share = self.shared_settings, min(share, (step + 1) / WARM_UP_STEPS)
         return {
             "rate/generator": rate * share,
@@ -98,31 +100,31 @@ class CompactMethod(Method):
             "range": RANGE_WEIGHT,
         }
 
-    def crops(self, draw: Draw, pixels: Tensor) -> Tensors:
-        """The start of a batch, from the sources' pixels followed by the targets'."""
+    def crops(self, sampler: StepSampler, pixels: Tensor) -> Tensors:
+        """Builds the start of a batch, from the sources' pixels followed by the targets'."""
         crop, flip = self.crop, self.shared_settings.flip
-        source, target = (draw.crop(half, crop, flip) for half in pixels.chunk(2))
-        noise = draw.normal((crop // NOISE_STRIDE, crop // NOISE_STRIDE, NOISE_CHANNELS))
+        source, target = (sampler.crop(half, crop, flip) for half in pixels.chunk(2))
+        noise = sampler.normal((crop // NOISE_STRIDE, crop // NOISE_STRIDE, NOISE_CHANNELS))
         return {
             "source": source,
-            "target": shifted(target, self._shifts(draw)),
-            "fake_shift": self._shifts(draw),
+            "target": shifted(target, self._shifts(sampler)),
+            "fake_shift": self._shifts(sampler),
             "noise": noise.permute(0, 3, 1, 2),
         }
 
-    def _shifts(self, draw: Draw) -> Tensor:
+    def _shifts(self, sampler: StepSampler) -> Tensor:
         """For each sample, the rows and columns of a slightly moved, perhaps mirrored copy."""
         mirrored_edges, lines = np.pad(np.arange(self.crop), MOST_SHIFT, mode="reflect"), []
-        for stream in draw.streams:
+        for stream in sampler.streams:
             starts = stream.integers(2 * MOST_SHIFT + 1, size=2)
             rows, columns = (mirrored_edges[first : first + self.crop] for first in starts)
             flips = stream.random() < 0.5 and self.shared_settings.flip
             lines.append([rows, columns[::-1] if flips else columns])
-        return draw.numbers(lines).long()
+        return sampler.numbers(lines).long()
 
 
 def shifted(images: Tensor, lines: Tensor) -> Tensor:
-    """Each image's given rows and columns.
+    """Returns each image with the given rows and columns, which move it a little.
 
     The critic sees every image moved by a few pixels. Otherwise the generator would fool the
     backbone with a fine pattern that is aligned with its strides, which shows as a checkerboard.
@@ -133,12 +135,12 @@ def shifted(images: Tensor, lines: Tensor) -> Tensor:
 
 
 def patch_distances(change: Tensor) -> Tensor:
-    """The mean size of the change in each patch."""
+    """Returns the mean size of the change in each patch."""
     return F.avg_pool2d(change.abs().mean(dim=1, keepdim=True), LENGTH_PATCH)
 
 
 def length(change: Tensor) -> Tensor:
-    """How far the images move, with each patch's distance counted on a logarithmic scale.
+    """Returns how far the images move, with each patch's distance counted on a logarithmic scale.
 
     A faint change then costs nearly as much as a strong one. So the generator repaints what it
     must and leaves the rest exactly alone, where a squared distance would smudge everything.

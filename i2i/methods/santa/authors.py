@@ -30,6 +30,7 @@ RULES: Rules = [
 
 
 def from_authors(checkpoint: Mapping[str, Any]) -> Imported | None:
+    """Converts the authors' generator, or returns None if the checkpoint is not that."""
     weights = rename(checkpoint, RULES)
     if "generator.codes" not in weights:
         return None

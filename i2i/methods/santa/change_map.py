@@ -15,7 +15,7 @@ from i2i.methods.compact.generator import Encoded
 from i2i.methods.compact.layers import conv
 from i2i.methods.compact.method import LENGTH_PATCH, patch_distances
 from i2i.nn.backbone import STAGE_CHANNELS
-from i2i.nn.norm import widen
+from i2i.nn.norm import upcast
 
 LEARNING_STEPS = 500
 CLOSING_STEPS = 200  # The last of those steps, in which the map comes into force.
@@ -38,14 +38,14 @@ class ChangeMap(nn.Module):
     def forward(self, source: Encoded) -> Tensor:
         maps, patches = (source.stride8, source.stride16, source.stride32), source.stride8.shape[2:]
         logits = [
-            F.interpolate(widen(probe(each - FEATURE_MEAN)), patches, mode="bilinear")
+            F.interpolate(upcast(probe(each - FEATURE_MEAN)), patches, mode="bilinear")
             for probe, each in zip(self.probes, maps, strict=True)
         ]
         return torch.stack(logits).sum(dim=0)
 
 
 def changed(change: Tensor) -> Tensor:
-    """For each patch, how surely it counts as changed, from 0 to 1.
+    """Returns how surely each patch counts as changed, from 0 to 1.
 
     In an image that changes only faintly, a faint change counts.
     """
@@ -55,7 +55,7 @@ def changed(change: Tensor) -> Tensor:
 
 
 def openness(logits: Tensor, force: Tensor) -> Tensor:
-    """For each pixel, the share of the critic's teaching that reaches the generator.
+    """Returns, for each pixel, the share of the critic's gradient that reaches the generator.
 
     It is relative to the image's likeliest patch, since the probe is less sure of close-ups.
     """
@@ -66,7 +66,7 @@ def openness(logits: Tensor, force: Tensor) -> Tensor:
 
 
 def schedule(step: int, lambda_path: float) -> dict[str, float]:
-    """The probe's learning rate, and the force of its map."""
+    """Returns the probe's learning rate, and the force of its map."""
     steps_left = max(LEARNING_STEPS - step, 0)
     return {
         "rate/change_map": RATE * min(2 * steps_left / LEARNING_STEPS, 1),

@@ -8,34 +8,28 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from i2i.data.feed import Picks
-from i2i.data.sampling import Draw
-from i2i.data.tones import USUAL, Look
-from i2i.methods.base import Adam, Guide, Tensors, Updater, frozen, shared
+from i2i.data.images.formats import COLOUR_8_BIT, ImageFormat
+from i2i.data.loading.loader import BatchIndices
+from i2i.data.loading.sampler import StepSampler
+from i2i.methods.base import Adam, Tensors, Updater, frozen, shared
 from i2i.methods.compact.critic import critic_terms, generator_term, joined
 from i2i.methods.compact.generator import CompactTranslator, Encoded
 from i2i.methods.compact.method import LENGTH_PATCH, CompactMethod, length, shifted
 from i2i.methods.feature_critic import logistic
+from i2i.methods.resnet_gan import pick_unpaired
 from i2i.methods.santa import change_map, path
-from i2i.methods.santa.method import pick_unpaired
 from i2i.methods.santa.settings import SMOOTHED_ENTROPY, SMOOTHING, SantaSettings
+from i2i.methods.translator import PathTranslator
 from i2i.nn.norm import unit_rms
 
 LENGTH_FACTOR = 11  # It makes the paper's λ_path of 0.1 a good weight for the length too.
 STRAY_FACTOR = 15
 
 
-class CompactSantaTranslator(CompactTranslator):
-    """A style is θ, which is the generator's whole code."""
+class CompactSantaTranslator(CompactTranslator, PathTranslator):
+    """The compact networks with θ as the generator's whole code."""
 
-    def __init__(
-        self, settings: SantaSettings, size: int, domains: int, look: Look = USUAL
-    ) -> None:
-        super().__init__(settings, size, look, code_size=1)
-        self.pairs = [(0, 1)]
-
-    def style(self, guide: Guide) -> Tensor:
-        return self.generator.fixed_noise.new_full((1,), guide.theta)
+    code_size = 1
 
     def change(
         self, seen: Encoded, style: Tensor, noise: Tensor | None = None
@@ -45,15 +39,22 @@ class CompactSantaTranslator(CompactTranslator):
 
 
 class CompactSanta(CompactMethod):
-    """Each step shortens the path's length in pixels. A regularised step adds Eq. 2 and 6."""
+    """Trains SANTA on the compact networks.
+
+    Each step shortens the path's length in pixels, and a regularised step adds Eq. 2 and 6.
+    """
 
     translator_class = CompactSantaTranslator
     compiled = ("features", "translate", "critic_terms", "gan_term", "regularisers")
 
     def __init__(
-        self, settings: SantaSettings, size: int, domains: int, look: Look = USUAL
+        self,
+        settings: SantaSettings,
+        size: int,
+        domains: int,
+        image_format: ImageFormat = COLOUR_8_BIT,
     ) -> None:
-        translator = CompactSantaTranslator(settings, size, domains, look)
+        translator = CompactSantaTranslator(settings, size, domains, image_format)
         super().__init__(settings, translator, 1, Adam(settings.betas))
         self.settings, self.change_map = settings, change_map.ChangeMap()
 
@@ -89,6 +90,8 @@ class CompactSanta(CompactMethod):
             loop.update(name, ["generator", "change_map"], generator_terms)
 
     def critic_terms(self, real_then_fake: Encoded) -> Tensors:
+        """Returns the critic's loss on a batch of real images followed by outputs."""
+
         def loss(logits: Tensor) -> Tensors:
             real, fake = logits.chunk(2)
             return {
@@ -99,10 +102,13 @@ class CompactSanta(CompactMethod):
         return critic_terms(self.critic(real_then_fake), loss)
 
     def gan_term(self, fake: Encoded) -> Tensor:
+        """Returns the generator's adversarial loss."""
         return generator_term(self.critic(fake), lambda logits: logistic(logits, 1))
 
     def regularisers(self, x: Encoded, y: Encoded, batch: Tensors) -> Tensors:
-        """The target's reconstruction, and the path's energy in the image and two hidden maps."""
+        """Returns the target's reconstruction, and the path's energy in the image and two hidden
+        maps.
+        """
         thetas = torch.cat([torch.ones_like(batch["above"]), batch["above"], batch["below"]])
         noise = torch.cat([batch["noise"]] * 3)
         change, hidden = self.translator.change(joined(y, x, x), thetas, noise)
@@ -125,9 +131,11 @@ class CompactSanta(CompactMethod):
             }
         )
 
-    def pick(self, draw: Draw) -> Picks:
-        return pick_unpaired(draw, self.translator.view, self.settings.batch_size)
+    def pick(self, sampler: StepSampler) -> BatchIndices:
+        return pick_unpaired(sampler, self.translator.view, self.settings.batch_size)
 
-    def batch(self, draw: Draw, picks: Picks, pixels: Tensor) -> Tensors:
-        only_target = torch.zeros(len(draw.places), dtype=torch.long, device=draw.device)
-        return self.crops(draw, pixels) | path.draw_step(draw) | {"target_domain": only_target}
+    def batch(self, sampler: StepSampler, indices: BatchIndices, pixels: Tensor) -> Tensors:
+        only_target = torch.zeros(len(sampler.places), dtype=torch.long, device=sampler.device)
+        return (
+            self.crops(sampler, pixels) | path.draw_step(sampler) | {"target_domain": only_target}
+        )

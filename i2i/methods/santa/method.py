@@ -3,35 +3,43 @@
 import torch
 from torch import Tensor, nn
 
-from i2i.data.feed import Picks
-from i2i.data.sampling import Draw
-from i2i.data.tones import USUAL, Look
-from i2i.data.views import View
+from i2i.data.images.formats import COLOUR_8_BIT, ImageFormat
+from i2i.data.loading.loader import BatchIndices
+from i2i.data.loading.sampler import StepSampler
 from i2i.methods.base import Adam, Method, Tensors, Updater, frozen, shared
 from i2i.methods.feature_critic import FeatureCritic, Maps
+from i2i.methods.resnet_gan import PatchCritic, pick_zoomed
 from i2i.methods.santa import path
 from i2i.methods.santa.authors import from_authors
-from i2i.methods.santa.networks import Critic, SantaTranslator
+from i2i.methods.santa.networks import SantaTranslator
 from i2i.methods.santa.settings import SantaSettings
-from i2i.nn.norm import widen
+from i2i.nn.norm import upcast
 from i2i.nn.pretrained import vgg16
 
 
 class Santa(Method):
+    """Trains SANTA on the paper's networks."""
+
     translator: SantaTranslator
+    critic: PatchCritic
     translator_class = SantaTranslator
     compiled = ("encode", "from_latent", "path_alone", "critic_terms", "gan_term")
     from_authors = staticmethod(from_authors)
 
     def __init__(
-        self, settings: SantaSettings, size: int, domains: int, look: Look = USUAL
+        self,
+        settings: SantaSettings,
+        size: int,
+        domains: int,
+        image_format: ImageFormat = COLOUR_8_BIT,
     ) -> None:
         self.settings = settings
-        self.translator = SantaTranslator(settings, size, domains, look)
-        self.critic = Critic(settings.width, look.channels)
+        self.translator = SantaTranslator(settings, size, domains, image_format)
+        self.critic = PatchCritic(settings.width, image_format.channels)
         if settings.lambda_features:
             self.feature_critic = FeatureCritic(1, settings.augment)
         self.vgg = vgg16() if settings.distance == "vgg" else None
+        self.critic_terms, self.gan_term = self.critic.own_terms, self.critic.generator_term
         self.adam = Adam(settings.betas)
         self.encode = self.translator.generator.encode
         has_path = settings.lambda_path > 0 and not self.vgg
@@ -73,11 +81,12 @@ class Santa(Method):
         )
 
     def generate(self, batch: Tensors) -> tuple[Tensor, Tensors]:
-        """The translation of x, and the generator's terms that need no critic."""
+        """Returns the translation of x, and the generator's terms that need no critic."""
         # Compiled apart, so that the decoder's gradients can leave before the encoder's are ready.
         return self.from_latent(self.encode(torch.cat([batch["source"], batch["target"]])), batch)
 
     def from_latent(self, mu: Tensor, batch: Tensors) -> tuple[Tensor, Tensors]:
+        """Decodes the latents of x and y, and returns what `generate` does."""
         x, y = batch["source"], batch["target"]
         noise = torch.cat([batch["source_noise"], batch["target_noise"]])
         z_x, z_y = (mu + noise).to(mu.dtype).chunk(2)
@@ -94,7 +103,7 @@ class Santa(Method):
         terms = {
             "rec": (rec - x).abs().mean(),  # Eq. 2
             "idt": (idt - y).abs().mean(),
-            "kl": widen(mu).square().mean(),  # Eq. 1, at unit variance
+            "kl": upcast(mu).square().mean(),  # Eq. 1, at unit variance
         }
         if self.path_in_step:
             terms["path"] = path.energy(
@@ -105,17 +114,11 @@ class Santa(Method):
         return fake, terms
 
     def path_alone(self, mu: Tensor, batch: Tensors) -> Tensors:
+        """Returns the path's term by itself, for a lazy step."""
         z_x = (mu + batch["source_noise"]).to(mu.dtype)
         thetas = torch.cat([batch["above"], batch["below"]])
         _, features = self.translator.generator.decode(torch.cat([z_x, z_x]), thetas)
         return {"path": path.energy(features, path.span(batch))}
-
-    def critic_terms(self, fake: Tensor, real: Tensor) -> Tensors:
-        on_fake, on_real = self.critic(torch.cat([fake, real])).chunk(2)
-        return {"real": (on_real - 1).square().mean() / 2, "fake": on_fake.square().mean() / 2}
-
-    def gan_term(self, fake: Tensor) -> Tensor:
-        return (self.critic(fake) - 1).square().mean()
 
     def schedule(self, step: int) -> dict[str, float]:
         settings = self.settings
@@ -132,30 +135,18 @@ class Santa(Method):
             "path": settings.lambda_path * (settings.regularise_every if self.lazy else 1),
         }
 
-    def pick(self, draw: Draw) -> Picks:
-        settings, size = self.settings, self.translator.view.size
-        step = min(draw.step, settings.steps - 1)  # Reading ahead goes past the end.
-        zoom = settings.crop_zoom if step < settings.constant_steps else 1
-        view = self.translator.view._replace(size=round(size * zoom))
-        return pick_unpaired(draw, view, settings.batch_size)
+    def pick(self, sampler: StepSampler) -> BatchIndices:
+        return pick_zoomed(sampler, self.translator.view, self.settings)
 
-    def batch(self, draw: Draw, picks: Picks, pixels: Tensor) -> Tensors:
+    def batch(self, sampler: StepSampler, indices: BatchIndices, pixels: Tensor) -> Tensors:
         settings, size = self.settings, self.translator.view.size
-        step = path.draw_step(draw, direct=settings.distance == "direct")
-        source, target = (draw.crop(half, size, settings.flip) for half in pixels.chunk(2))
+        step = path.draw_step(sampler, direct=settings.distance == "direct")
+        source, target = (sampler.crop(half, size, settings.flip) for half in pixels.chunk(2))
         latent = (size // 4, size // 4, 4 * settings.width)
         return {
             "source": source,
             "target": target,
-            "source_noise": draw.normal(latent).permute(0, 3, 1, 2),
-            "target_noise": draw.normal(latent).permute(0, 3, 1, 2),
+            "source_noise": sampler.normal(latent).permute(0, 3, 1, 2),
+            "target_noise": sampler.normal(latent).permute(0, 3, 1, 2),
             **step,
-        } | (FeatureCritic.draws(draw) if self.feature_critic else {})
-
-
-def pick_unpaired(draw: Draw, view: View, batch_size: int) -> Picks:
-    """Sources in the order of a shuffled epoch, and then targets at random."""
-    pool = draw.pool(view)
-    sources = draw.in_epoch_order(pool.counts[0], batch_size)
-    targets = [int(stream.integers(pool.counts[1])) for stream in draw.streams]
-    return draw.picks(pool, [0] * len(sources) + [1] * len(targets), sources + targets)
+        } | (FeatureCritic.draws(sampler) if self.feature_critic else {})

@@ -3,17 +3,17 @@
 import torch
 from torch import Tensor
 
-from i2i.data.sampling import Draw
+from i2i.data.loading.sampler import StepSampler
 from i2i.methods.base import Tensors
-from i2i.nn.norm import widen
+from i2i.nn.norm import upcast
 
 LEAST_SPAN = 0.1
 
 
-def draw_step(draw: Draw, *, direct: bool = False) -> Tensors:
-    """For each sample, the θ at both ends of a step. A `direct` one spans the whole path."""
-    centre, half_width = draw.numbers(
-        [(stream.uniform(0, 1), stream.uniform(0.05, 0.1)) for stream in draw.streams]
+def draw_step(sampler: StepSampler, *, direct: bool = False) -> Tensors:
+    """Draws the θ at both ends of a step for each sample. A `direct` step spans the whole path."""
+    centre, half_width = sampler.numbers(
+        [(stream.uniform(0, 1), stream.uniform(0.05, 0.1)) for stream in sampler.streams]
     ).T
     if direct:
         half_width = torch.ones_like(half_width)
@@ -21,11 +21,14 @@ def draw_step(draw: Draw, *, direct: bool = False) -> Tensors:
 
 
 def span(batch: Tensors) -> Tensor:
-    """The length in θ of each sample's step."""
+    """Returns the length in θ of each sample's step."""
     return (batch["above"] - batch["below"]).clamp(min=LEAST_SPAN)[:, None, None, None]
 
 
 def energy(features: list[Tensor], span: Tensor | int) -> Tensor:
-    """Eq. 5 and 6. Each feature map holds one end of every step, and then the other."""
-    ends = [widen(feature).chunk(2) for feature in features]
+    """Returns the path's energy (Eq. 5 and 6).
+
+    Each feature map holds one end of every step, and then the other.
+    """
+    ends = [upcast(feature).chunk(2) for feature in features]
     return torch.stack([((upper - lower) / span).square().mean() for upper, lower in ends]).mean()

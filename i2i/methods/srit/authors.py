@@ -21,6 +21,7 @@ GENERATOR: Rules = [
 
 
 def from_authors(checkpoint: Mapping[str, Any]) -> Imported | None:
+    """Converts the authors' networks, or returns None if the checkpoint is not those."""
     if not {"generator", "mapping_network", "style_encoder"} <= checkpoint.keys():
         return None
     generator = rename(checkpoint["generator"], GENERATOR)
@@ -47,6 +48,7 @@ def from_authors(checkpoint: Mapping[str, Any]) -> Imported | None:
 
 
 def trunk_rules(prefix: str, blocks: int) -> Rules:
+    """Returns the rules that rename the authors' critic or style encoder."""
     return [
         (r"conv1x1", "shortcut"),
         (rf"^{prefix}\.0\.", "from_image."),

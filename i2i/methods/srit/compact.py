@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from i2i.data.feed import Picks
-from i2i.data.sampling import Draw
-from i2i.data.tones import USUAL, Look
+from i2i.data.images.formats import COLOUR_8_BIT, ImageFormat
+from i2i.data.loading.loader import BatchIndices
+from i2i.data.loading.sampler import StepSampler
 from i2i.methods.base import Adam, Tensors, Updater, frozen, shared
 from i2i.methods.compact.critic import critic_terms, generator_term, joined
 from i2i.methods.compact.generator import Encoded
@@ -21,14 +21,17 @@ from i2i.methods.srit import losses
 from i2i.methods.srit.compact_networks import LEARNED, MEASURED, NAMING, CompactSritTranslator
 from i2i.methods.srit.domains import with_domains
 from i2i.methods.srit.settings import LATENT_SIZE, SritSettings
-from i2i.nn.norm import widen
+from i2i.nn.norm import upcast
 
 LAST_RATE_SHARE = 0.1  # The rates fall to it over the second half of training, and boost at it.
 PALETTE_RATE = 0.04
 
 
 class CompactSrit(CompactMethod):
-    """A regularised step adds the cycle, diversity and mode-seeking losses."""
+    """Trains SRIT on the compact networks.
+
+    A regularised step adds the cycle, diversity and mode-seeking losses.
+    """
 
     translator: CompactSritTranslator
     translator_class = CompactSritTranslator
@@ -41,8 +44,14 @@ class CompactSrit(CompactMethod):
         "regularisers",
     )
 
-    def __init__(self, settings: SritSettings, size: int, domains: int, look: Look = USUAL) -> None:
-        translator = CompactSritTranslator(settings, size, domains, look)
+    def __init__(
+        self,
+        settings: SritSettings,
+        size: int,
+        domains: int,
+        image_format: ImageFormat = COLOUR_8_BIT,
+    ) -> None:
+        translator = CompactSritTranslator(settings, size, domains, image_format)
         super().__init__(settings, translator, domains, Adam(settings.betas, settings.weight_decay))
         self.settings = settings
 
@@ -78,7 +87,7 @@ class CompactSrit(CompactMethod):
             loop.update(name, list(self.translator.trained()), for_generator)
 
     def styles(self, references: Encoded, batch: Tensors) -> Tensors:
-        """Two latent styles, the reference's style, and the one that each sample is given."""
+        """Returns two latent styles, the reference's style, and the one each sample is given."""
         t, latents = batch["target_domain"], torch.cat([batch["z_a"], batch["z_b"]])
         a, b = self.translator.latent_styles(latents, torch.cat([t, t])).chunk(2)
         reference = self.translator.styles_of(references, t).detach()
@@ -86,6 +95,7 @@ class CompactSrit(CompactMethod):
         return {"a": a, "b": b, "reference": reference, "used": used}
 
     def critic_terms(self, x_r_and_fake: Encoded, batch: Tensors, coupling: Tensor) -> Tensors:
+        """Returns the critic's loss on a batch of sources, references and outputs."""
         d, t, form = batch["source_domain"], batch["target_domain"], self.settings.stgd
 
         def loss(logits: Tensor) -> Tensors:
@@ -104,6 +114,7 @@ class CompactSrit(CompactMethod):
     def generator_terms(
         self, styles: Tensors, fake: Translated, batch: Tensors, boosting: Tensor, epsilon: Tensor
     ) -> Tensors:
+        """Returns the generator's terms of every step."""
         translator, t = self.translator, batch["target_domain"]
         logits = [_in(each, t) for each in self.critic(fake.seen)]
         error = (translator.style_encoder(fake.seen, t) - styles["used"][:, :-NAMING]).abs()
@@ -119,7 +130,7 @@ class CompactSrit(CompactMethod):
     def regularisers(
         self, x: Encoded, styles: Tensors, fake: Translated, batch: Tensors
     ) -> tuple[Tensor, Tensor]:
-        """The cycle's error, and how far apart two styles are and their two pictures."""
+        """Returns the cycle's error, and how far apart two styles are and their two pictures."""
         translator, noise = self.translator, batch["noise"]
         own_style = translator.styles_of(x, batch["source_domain"]).detach()
         back = fake.seen.images + translator.change(fake.seen, own_style, noise)[0]
@@ -128,7 +139,7 @@ class CompactSrit(CompactMethod):
             other = self.translate(x, styles["b"], batch).seen
         # In pixels alone, the cheapest way for two pictures to differ is a tint.
         picture_gap = (fake.seen.images - other.images).abs().mean()
-        picture_gap = picture_gap + widen(fake.seen.stride16 - other.stride16).abs().mean()
+        picture_gap = picture_gap + upcast(fake.seen.stride16 - other.stride16).abs().mean()
         return cycle, torch.stack([(styles["used"] - styles["b"]).abs().mean(), picture_gap])
 
     def adapted(self, weights: Tensors, domains: Sequence[int]) -> Tensors:
@@ -154,21 +165,30 @@ class CompactSrit(CompactMethod):
             "ms": settings.lambda_ms * every,
         }
 
-    def pick(self, draw: Draw) -> Picks:
-        pool = draw.pool(self.translator.view)
-        pairs = [stream.choice(len(pool.counts), size=2, replace=False) for stream in draw.streams]
+    def pick(self, sampler: StepSampler) -> BatchIndices:
+        pool = sampler.pool(self.translator.view)
+        pairs = [
+            stream.choice(len(pool.counts), size=2, replace=False) for stream in sampler.streams
+        ]
         domains = [int(pair[side]) for side in (0, 1) for pair in pairs]
-        drawn = zip(domains, draw.streams * 2, strict=True)
-        return draw.picks(pool, domains, [int(s.integers(pool.counts[n])) for n, s in drawn])
+        drawn = zip(domains, sampler.streams * 2, strict=True)
+        return sampler.batch_indices(
+            pool, domains, [int(s.integers(pool.counts[n])) for n, s in drawn]
+        )
 
-    def batch(self, draw: Draw, picks: Picks, pixels: Tensor) -> Tensors:
-        d, t = draw.numbers(picks.domains).long().chunk(2)
-        return self.crops(draw, pixels) | {
+    def batch(self, sampler: StepSampler, indices: BatchIndices, pixels: Tensor) -> Tensors:
+        d, t = sampler.numbers(indices.domains).long().chunk(2)
+        return self.crops(sampler, pixels) | {
             "source_domain": d,
             "target_domain": t,
-            "from_reference": draw.numbers([stream.random() for stream in draw.streams]) < 0.5,
-            "z_a": draw.numbers([stream.standard_normal(LATENT_SIZE) for stream in draw.streams]),
-            "z_b": draw.numbers([stream.standard_normal(LATENT_SIZE) for stream in draw.streams]),
+            "from_reference": sampler.numbers([stream.random() for stream in sampler.streams])
+            < 0.5,
+            "z_a": sampler.numbers(
+                [stream.standard_normal(LATENT_SIZE) for stream in sampler.streams]
+            ),
+            "z_b": sampler.numbers(
+                [stream.standard_normal(LATENT_SIZE) for stream in sampler.streams]
+            ),
         }
 
 

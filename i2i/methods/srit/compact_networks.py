@@ -6,19 +6,17 @@ Next come numbers that are learned, as in the paper. The last are a fixed random
 so that the generator knows its target before either source of styles has learned anything.
 """
 
-import itertools
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from i2i.data.tones import USUAL, Look
-from i2i.methods.base import StyledTranslator
+from i2i.data.images.formats import COLOUR_8_BIT, ImageFormat
 from i2i.methods.compact.generator import CompactTranslator, Encoded
-from i2i.methods.srit.networks import Mapping, of_domain
+from i2i.methods.srit.networks import MappingNetwork, of_domain
 from i2i.methods.srit.settings import LATENT_SIZE, STYLE_SIZE, SritSettings
+from i2i.methods.translator import StyledTranslator
 from i2i.nn.backbone import STAGE_CHANNELS
-from i2i.nn.norm import widen
+from i2i.nn.norm import upcast
 
 MEASURED = 6
 """The mean and the spread of brightness, of red against green, and of yellow against blue."""
@@ -31,7 +29,7 @@ ENCODER_WIDTH = 128
 
 
 def colour_statistics(images: Tensor) -> Tensor:
-    """The measured part of each image's style."""
+    """Returns the measured part of each image's style."""
     red, green, blue = images.expand(-1, 3, -1, -1).unbind(dim=1)
     axes = [a * red + b * green + c * blue for a, b, c in OPPONENT_AXES]
     means = [axis.mean(dim=(1, 2)) for axis in axes]
@@ -49,7 +47,7 @@ class StyleEncoder(nn.Module):
         self.heads = nn.Linear(ENCODER_WIDTH, domains * LEARNED)
 
     def forward(self, seen: Encoded, domains: Tensor) -> Tensor:
-        pooled = torch.cat([widen(each).mean(dim=(2, 3)) for each in seen[1:4]], dim=1)
+        pooled = torch.cat([upcast(each).mean(dim=(2, 3)) for each in seen[1:4]], dim=1)
         learned = self.heads(F.leaky_relu(self.shared(pooled), 0.2)).unflatten(1, (-1, LEARNED))
         return torch.cat([colour_statistics(seen.images), of_domain(learned, domains)], dim=1)
 
@@ -73,7 +71,7 @@ class Palette(nn.Module):
         return torch.cat([styles, self.codes(domains).detach()], dim=1)
 
     def misfit(self, measured: Tensor, domains: Tensor) -> Tensor:
-        """A loss that is least when the distribution has real images' mean and covariance."""
+        """Returns a loss that is least at the mean and the covariance of real images."""
         mean, factor = self._distribution(domains)
         centred = measured - mean
         covariance = centred.detach()[:, :, None] * centred.detach()[:, None, :]
@@ -85,14 +83,20 @@ class Palette(nn.Module):
 
 
 class CompactSritTranslator(CompactTranslator, StyledTranslator):
-    """A style is the generator's whole code."""
+    """The compact networks with a style as the generator's whole code."""
 
+    code_size = STYLE_SIZE
     latent_size = LATENT_SIZE
 
-    def __init__(self, settings: SritSettings, size: int, domains: int, look: Look = USUAL) -> None:
-        super().__init__(settings, size, look, code_size=STYLE_SIZE)
-        self.pairs = list(itertools.permutations(range(domains), 2))
-        self.mapping = Mapping(settings, domains, LEARNED)
+    def __init__(
+        self,
+        settings: SritSettings,
+        size: int,
+        domains: int,
+        image_format: ImageFormat = COLOUR_8_BIT,
+    ) -> None:
+        super().__init__(settings, size, domains, image_format)
+        self.mapping = MappingNetwork(settings, domains, LEARNED)
         self.palette = Palette(domains)
         self.style_encoder = StyleEncoder(domains)
 
@@ -106,7 +110,7 @@ class CompactSritTranslator(CompactTranslator, StyledTranslator):
         return self.styles_of(self.features(references), domains)
 
     def styles_of(self, seen: Encoded, domains: Tensor) -> Tensor:
-        """The styles of images whose features are known already."""
+        """Returns the styles of images whose features are known already."""
         return self.palette.named(self.style_encoder(seen, domains), domains)
 
     def change(

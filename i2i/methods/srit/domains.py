@@ -7,7 +7,7 @@ from i2i.methods.base import Tensors
 
 
 def with_domains(weights: Tensors, domains: Sequence[int], rows: Mapping[str, int]) -> Tensors:
-    """The weights of a model whose domains take over those with the given numbers.
+    """Returns the weights of a model whose domains take over those with the given numbers.
 
     The mapping network has a head for each domain. `rows` names the start of every other layer
     that has outputs for each domain, with how many a domain has.

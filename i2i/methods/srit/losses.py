@@ -14,16 +14,20 @@ MS_GUARD = 1e-5
 
 
 def logistic(real: Tensor, fake: Tensor) -> Tensors:
+    """Returns the usual logistic loss of a critic."""
     return {"real": softplus(-real).mean(), "fake": softplus(fake).mean()}
 
 
 def paper_stgd(ref: Tensor, fake: Tensor) -> Tensors:
-    """Eq. 1, whose two terms are equal."""
+    """Returns the style-guided loss of the critic as the paper has it (Eq. 1), whose two terms are
+    equal.
+    """
     term = softplus(fake - ref).mean()
     return {"real": term, "fake": term}
 
 
 def authors_stgd(real: Tensor, ref: Tensor, fake: Tensor, k: Tensor) -> Tensors:
+    """Returns the style-guided loss of the critic as the authors' program has it."""
     return {
         "real": (softplus(k * fake - ref) + softplus(k * fake - real)).mean() / 2,
         "fake": (softplus(fake - k * ref) + softplus(fake - k * real)).mean() / 2,
@@ -31,7 +35,7 @@ def authors_stgd(real: Tensor, ref: Tensor, fake: Tensor, k: Tensor) -> Tensors:
 
 
 def logits_and_r1(critic: Trunk, images: Tensor, domains: Tensor) -> tuple[Tensor, Tensor]:
-    """C(x) and R1 = ½‖∇ₓC‖², with no double backward.
+    """Returns C(x) and R1 = ½‖∇ₓC‖², with no double backward.
 
     The critic is piecewise linear, so R1's weight gradient is that of g·∇ₓC with g = ∇ₓC held
     fixed, and g·∇ₓC is one forward pass of g through the linearised critic.
@@ -50,13 +54,18 @@ def logits_and_r1(critic: Trunk, images: Tensor, domains: Tensor) -> tuple[Tenso
 
 
 def adversarial(fake: Tensor, boosting: Tensor, epsilon: Tensor) -> Tensor:
-    """Eq. 6. `boosting` is 0 or 1, and at 0 every weight is 1."""
+    """Returns the generator's adversarial loss (Eq. 6).
+
+    `boosting` is 0 or 1, and at 0 every weight is 1.
+    """
     weight = (boosting * (fake.detach() + epsilon).clamp(max=GREATEST_EXPONENT)).exp()
     return (weight * softplus(-fake)).mean()
 
 
 def mode_seeking(of_batch: Tensor, of_part: Tensor) -> Tensor:
-    """The gap between two styles over the gap between their pictures. Each argument holds both.
+    """Returns the gap between two styles over the gap between their pictures.
+
+    Each argument holds both.
 
     It has the whole batch's value, and this part's share of the gradient.
     """
@@ -65,7 +74,7 @@ def mode_seeking(of_batch: Tensor, of_part: Tensor) -> Tensor:
 
 
 def npmi(a: Tensor, b: Tensor, softmax: bool) -> Tensor:
-    """Eq. 2: the normalised pointwise mutual information between two codes' components."""
+    """Returns the normalised pointwise mutual information between two codes' components (Eq. 2)."""
     if softmax:
         a, b = a.softmax(dim=1), b.softmax(dim=1)
     joint = a[:, :, None] * b[:, None, :]

@@ -6,9 +6,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from i2i.data.feed import Picks
-from i2i.data.sampling import Draw
-from i2i.data.tones import USUAL, Look
+from i2i.data.images.formats import COLOUR_8_BIT, ImageFormat
+from i2i.data.loading.loader import BatchIndices
+from i2i.data.loading.sampler import StepSampler
 from i2i.methods.base import Adam, Method, Tensors, Updater, frozen, shared
 from i2i.methods.feature_critic import FeatureCritic, Maps
 from i2i.methods.srit import losses
@@ -19,16 +19,24 @@ from i2i.methods.srit.settings import SritSettings
 
 
 class Srit(Method):
+    """Trains SRIT on the paper's networks."""
+
     translator: SritTranslator
     critic: Trunk
     translator_class = SritTranslator
     compiled = ("encode", "decode", "map", "style_of", "judge", "logits_and_r1", "npmi")
     from_authors = staticmethod(from_authors)
 
-    def __init__(self, settings: SritSettings, size: int, domains: int, look: Look = USUAL) -> None:
+    def __init__(
+        self,
+        settings: SritSettings,
+        size: int,
+        domains: int,
+        image_format: ImageFormat = COLOUR_8_BIT,
+    ) -> None:
         self.settings = settings
-        self.translator = SritTranslator(settings, size, domains, look)
-        self.critic = self.judging_critic(settings, size, domains, look)
+        self.translator = SritTranslator(settings, size, domains, image_format)
+        self.critic = self.judging_critic(settings, size, domains, image_format)
         if settings.lambda_features:
             self.feature_critic = FeatureCritic(domains, settings.augment)
         self.lazy = settings.lambda_r1 > 0 and settings.regularise_every > 1
@@ -43,9 +51,9 @@ class Srit(Method):
 
     @staticmethod
     def judging_critic(
-        settings: SritSettings, size: int, domains: int, look: Look = USUAL
+        settings: SritSettings, size: int, domains: int, image_format: ImageFormat = COLOUR_8_BIT
     ) -> Trunk:
-        return Trunk(settings, size, domains, 1, look.channels)
+        return Trunk(settings, size, domains, 1, image_format.channels)
 
     def step(self, loop: Updater) -> None:
         # G, M and E do not change before update 3, so one translation serves updates 1 to 3.
@@ -83,6 +91,7 @@ class Srit(Method):
     def critic_terms(
         self, batch: Tensors, fake_images: Tensor, loop: Updater, *, from_reference: bool
     ) -> Tensors:
+        """Returns the terms of one of the critic's two updates."""
         x, d, t = batch["source"], batch["source_domain"], batch["target_domain"]
         form = self.settings.stgd
         penalty = {}
@@ -101,6 +110,7 @@ class Srit(Method):
     def generator_terms(
         self, translate: Callable[[Tensors], "Translation"], loop: Updater
     ) -> Callable[[Tensors], Tensors]:
+        """Returns the function that gives the terms of one of the generator's two updates."""
         boosting, epsilon = loop.scalars["boosting"], loop.scalars["epsilon"]
         # `ms` is a ratio of two means over the whole batch, so those come first.
         seeks_modes = self.settings.lambda_ms > 0
@@ -144,10 +154,10 @@ class Srit(Method):
             "npmi": settings.lambda_npmi,
         }
 
-    def pick(self, draw: Draw) -> Picks:
-        pool = draw.pool(self.translator.view)
+    def pick(self, sampler: StepSampler) -> BatchIndices:
+        pool = sampler.pool(self.translator.view)
         d, t, sources, r_a, r_b = [], [], [], [], []
-        for stream in draw.streams:
+        for stream in sampler.streams:
             source, target = stream.integers(len(pool.counts), size=2)
             first, second = stream.choice(pool.counts[target], size=2, replace=False)
             d.append(int(source))
@@ -155,26 +165,28 @@ class Srit(Method):
             sources.append(int(stream.integers(pool.counts[source])))
             r_a.append(first)
             r_b.append(second)
-        return draw.picks(pool, d + t + t, sources + r_a + r_b)
+        return sampler.batch_indices(pool, d + t + t, sources + r_a + r_b)
 
-    def _latents(self, draw: Draw) -> Tensor:
+    def _latents(self, sampler: StepSampler) -> Tensor:
         size = self.settings.latent_size
-        return draw.numbers([stream.standard_normal(size) for stream in draw.streams])
+        return sampler.numbers([stream.standard_normal(size) for stream in sampler.streams])
 
-    def batch(self, draw: Draw, picks: Picks, pixels: Tensor) -> Tensors:
+    def batch(self, sampler: StepSampler, indices: BatchIndices, pixels: Tensor) -> Tensors:
         settings = self.settings
-        zooms = 0 if self.translator.view.look.fit == "native" else settings.crop_probability
-        x, r_a, r_b = (draw.zoom(third, zooms, settings.flip) for third in pixels.chunk(3))
-        d, t, _ = draw.numbers(picks.domains).long().chunk(3)
+        zooms = (
+            0 if self.translator.view.image_format.fit == "native" else settings.crop_probability
+        )
+        x, r_a, r_b = (sampler.zoom(third, zooms, settings.flip) for third in pixels.chunk(3))
+        d, t, _ = sampler.numbers(indices.domains).long().chunk(3)
         return {
             "source": x,
             "reference_a": r_a,
             "reference_b": r_b,
             "source_domain": d,
             "target_domain": t,
-            "z_a": self._latents(draw),
-            "z_b": self._latents(draw),
-        } | (FeatureCritic.draws(draw) if self.feature_critic else {})
+            "z_a": self._latents(sampler),
+            "z_b": self._latents(sampler),
+        } | (FeatureCritic.draws(sampler) if self.feature_critic else {})
 
 
 class Translation:
@@ -187,7 +199,10 @@ class Translation:
 
     @cached_property
     def styles(self) -> tuple[Tensor, ...]:
-        """s_a and s_b. From references, the source's own style comes third, in the same pass."""
+        """The styles s_a and s_b.
+
+        From references, the source's own style comes third, in the same pass.
+        """
         batch, t = self.batch, self.t
         if not self.from_reference:
             latents = torch.cat([batch["z_a"], batch["z_b"]])
@@ -198,14 +213,17 @@ class Translation:
 
     @cached_property
     def fake(self) -> Tensor:
+        """The outputs in the style s_a."""
         return self.srit.decode(self.content, self.styles[0])
 
     @cached_property
     def seen(self) -> Maps:
+        """The outputs' feature maps, for the second critic."""
         assert self.srit.feature_critic
         return self.srit.feature_critic.see(self.fake, self.batch["fake_draws"])
 
     def feature_critic_terms(self) -> Tensors:
+        """Returns the second critic's own loss, if there is one."""
         if not (second := self.srit.feature_critic):
             return {}
         real = second.see(self.batch["reference_a"], self.batch["real_draws"])
@@ -213,7 +231,7 @@ class Translation:
 
     @cached_property
     def guided(self) -> Tensor:
-        """G(x, E(r_a)), for the critic."""
+        """The outputs in the first reference's style, G(x, E(r_a)), for the critic."""
         with torch.no_grad():
             style = self.srit.style_of(self.batch["reference_a"], self.t)
             return self.srit.decode(self.content.detach(), style)
@@ -228,6 +246,7 @@ class Translation:
 
     @cached_property
     def terms(self) -> Tensors:
+        """The generator's terms that need no critic."""
         srit, settings, terms = self.srit, self.srit.settings, {}
         s_a, s_b, *_ = self.styles
         if settings.lambda_sty:

@@ -9,12 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from i2i.data.tones import USUAL, Look
-from i2i.data.views import View
-from i2i.methods.base import Section, StyledTranslator
+from i2i.data.images.formats import COLOUR_8_BIT, ImageFormat
 from i2i.methods.srit.settings import SritSettings
+from i2i.methods.translator import StyledTranslator, TileStage
 from i2i.nn.conv import Conv, ConvThenPool, RepeatThenConv
-from i2i.nn.norm import AdaIN, AffineNorm, widen
+from i2i.nn.norm import AdaIN, AffineNorm, upcast
 
 SLOPE = 0.2
 UNIT_VARIANCE = 1 / math.sqrt(2)
@@ -55,7 +54,9 @@ class Linearised(Activation):
 lrelu = Activation()
 
 
-class Block(nn.Module):
+class EncoderBlock(nn.Module):
+    """A residual block that may halve its input."""
+
     def __init__(self, inputs: int, outputs: int, *, pool: bool, norm: bool) -> None:
         super().__init__()
         self.pool = pool
@@ -73,7 +74,9 @@ class Block(nn.Module):
         return (shortcut + branch) * UNIT_VARIANCE
 
 
-class StyledBlock(nn.Module):
+class DecoderBlock(nn.Module):
+    """A residual block that a style steers, and that may double its input."""
+
     def __init__(self, inputs: int, outputs: int, style_size: int, *, up: bool) -> None:
         super().__init__()
         self.up = up
@@ -92,37 +95,45 @@ class StyledBlock(nn.Module):
         return (shortcut + branch) * UNIT_VARIANCE
 
 
-class Generator(nn.Module):
+class SritGenerator(nn.Module):
+    """An encoder, and a decoder for every style."""
+
     def __init__(self, widths: list[int], channels: int, style_size: int) -> None:
         super().__init__()
         steps, widest = list(itertools.pairwise(widths)), widths[-1]
         self.from_image = Conv(channels, widths[0], 3, 1)
         self.blocks = nn.Sequential(
-            *(Block(narrow, wide, pool=True, norm=True) for narrow, wide in steps),
-            *(Block(widest, widest, pool=False, norm=True) for _ in range(2)),
+            *(EncoderBlock(narrow, wide, pool=True, norm=True) for narrow, wide in steps),
+            *(EncoderBlock(widest, widest, pool=False, norm=True) for _ in range(2)),
         )
         self.styled_blocks = nn.ModuleList(
-            [StyledBlock(widest, widest, style_size, up=False) for _ in range(2)]
-            + [StyledBlock(wide, narrow, style_size, up=True) for narrow, wide in reversed(steps)]
+            [DecoderBlock(widest, widest, style_size, up=False) for _ in range(2)]
+            + [DecoderBlock(wide, narrow, style_size, up=True) for narrow, wide in reversed(steps)]
         )
         self.norm = AffineNorm(widths[0])
         self.to_image = Conv(widths[0], channels, 1)
         _initialise(self)
 
     def encode(self, images: Tensor) -> Tensor:
+        """Returns the images' content."""
         return self.blocks(self.from_image(images))
 
     def decode(self, x: Tensor, style: Tensor) -> Tensor:
+        """Returns the images for this content and these styles."""
         for block in self.styled_blocks:
             x = block(x, style)
         return self.finish(x)
 
     def finish(self, x: Tensor) -> Tensor:
-        return widen(self.to_image(lrelu(self.norm(x))))
+        """Turns the last block's map into images."""
+        return upcast(self.to_image(lrelu(self.norm(x))))
 
 
 class Trunk(nn.Module):
-    """An image's `outputs` numbers in a given domain: the style encoder, and the critic."""
+    """A network that gives `outputs` numbers for an image in a domain.
+
+    It is the style encoder, and the critic.
+    """
 
     def __init__(
         self, settings: SritSettings, size: int, domains: int, outputs: int, channels: int
@@ -131,7 +142,7 @@ class Trunk(nn.Module):
         widths = settings.widths(size, int(math.log2(size)) - 2)
         self.from_image = Conv(channels, widths[0], 3, 1)
         self.blocks = nn.ModuleList(
-            Block(narrow, wide, pool=True, norm=False)
+            EncoderBlock(narrow, wide, pool=True, norm=False)
             for narrow, wide in itertools.pairwise(widths)
         )
         self.to_vector = Conv(widths[-1], widths[-1], 4)
@@ -143,12 +154,14 @@ class Trunk(nn.Module):
         x = self.from_image(images, activation.biased)
         for block in self.blocks:
             x = block(x, activation)
-        x = widen(activation(self.to_vector(activation(x), activation.biased))).flatten(1)
+        x = upcast(activation(self.to_vector(activation(x), activation.biased))).flatten(1)
         x = F.linear(x, self.heads.weight, self.heads.bias if activation.biased else None)
         return of_domain(x.view(len(x), -1, self.outputs), domains)
 
 
-class Mapping(nn.Module):
+class MappingNetwork(nn.Module):
+    """A network that turns a random latent into a style of a given domain."""
+
     def __init__(self, settings: SritSettings, domains: int, outputs: int) -> None:
         super().__init__()
         width = settings.mapping_width
@@ -162,16 +175,26 @@ class Mapping(nn.Module):
 
 
 class SritTranslator(StyledTranslator):
-    def __init__(self, settings: SritSettings, size: int, domains: int, look: Look = USUAL) -> None:
-        super().__init__(settings, size, domains, look)
-        self.view = View(size, "bilinear", look)
+    """The published networks of SRIT's paper."""
+
+    resize_filter = "bilinear"
+
+    def __init__(
+        self,
+        settings: SritSettings,
+        size: int,
+        domains: int,
+        image_format: ImageFormat = COLOUR_8_BIT,
+    ) -> None:
+        super().__init__(settings, size, domains, image_format)
         self.side_multiple = size // 16
-        self.pairs = list(itertools.permutations(range(domains), 2))
         self.latent_size = settings.latent_size
         widths = settings.widths(size, int(math.log2(size)) - 4)
-        self.generator = Generator(widths, look.channels, settings.style_size)
-        self.mapping = Mapping(settings, domains, settings.style_size)
-        self.style_encoder = Trunk(settings, size, domains, settings.style_size, look.channels)
+        self.generator = SritGenerator(widths, image_format.channels, settings.style_size)
+        self.mapping = MappingNetwork(settings, domains, settings.style_size)
+        self.style_encoder = Trunk(
+            settings, size, domains, settings.style_size, image_format.channels
+        )
 
     def encode(self, images: Tensor) -> Tensor:
         return self.generator.encode(images)
@@ -185,15 +208,15 @@ class SritTranslator(StyledTranslator):
     def decode(self, content: Tensor, style: Tensor) -> Tensor:
         return self.generator.decode(content, style)
 
-    def sections(self, style: Tensor) -> list[Section]:
+    def tile_stages(self, style: Tensor) -> list[TileStage]:
         generator = self.generator
         styled = (partial(block, style=style) for block in generator.styled_blocks)
         blocks: list[Callable[[Tensor], Tensor]] = [*generator.blocks, *styled]
         first, *middle, last = blocks
         return [
-            Section(lambda images: first(generator.from_image(images)), 6),
-            *(Section(block, 4) for block in middle),
-            Section(lambda x: generator.finish(last(x)), 2),
+            TileStage(lambda images: first(generator.from_image(images)), 6),
+            *(TileStage(block, 4) for block in middle),
+            TileStage(lambda x: generator.finish(last(x)), 2),
         ]
 
 
@@ -207,7 +230,7 @@ def _perceptron(sizes: list[int]) -> nn.Sequential:
 
 
 def of_domain(by_domain: Tensor, domains: Tensor) -> Tensor:
-    """From outputs laid out as (image, domain, number), each image's own domain's."""
+    """Picks each image's own domain from outputs laid out as (image, domain, number)."""
     return by_domain.gather(1, domains[:, None, None].expand(-1, 1, by_domain.shape[2]))[:, 0]
 
 

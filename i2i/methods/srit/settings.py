@@ -1,9 +1,13 @@
+"""SRIT's settings. Importing them does not import torch."""
+
 import math
-from typing import TYPE_CHECKING, Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from i2i.config import Fraction, Range
+from i2i.methods.compact.settings import TwoRecipeSettings
 from i2i.methods.settings import Decay, MethodSettings, Stage
 
 if TYPE_CHECKING:
@@ -14,12 +18,19 @@ LATENT_SIZE = 16
 BOOST_SETTINGS = ("epsilon", "boost_steps")
 
 
-class SritSettings(MethodSettings):
+class SritSettings(TwoRecipeSettings):
+    """The settings of SRIT, which translates between any number of domains in many styles."""
+
+    runs_by_default = True
+    presets_file = Path(__file__).with_name("presets.yaml")
+    symbols: ClassVar = {"lambda_npmi": "λ_NPMI", "epsilon": "ε"}
+    importable = "SRIT's or StarGAN v2's networks (such as 100000_nets_ema.ckpt)"
+    scaled_by_effort = (*MethodSettings.scaled_by_effort, "boost_steps")
     tie_break = "diversity"
     critic_terms = ("critic_latent/real", "critic_latent/fake")
     architecture = ("networks", "width", "max_width", "mapping_width", "style_size", "latent_size")
     paper_only = (
-        *MethodSettings.paper_only,
+        *TwoRecipeSettings.paper_only,
         "max_width",
         "crop_probability",
         "lambda_r1",
@@ -37,7 +48,7 @@ class SritSettings(MethodSettings):
     max_width: PositiveInt = 512
     """The most channels of any layer."""
     mapping_width: PositiveInt = 512
-    """Of the mapping network's hidden layers."""
+    """The width of the mapping network's hidden layers."""
     style_size: PositiveInt = STYLE_SIZE
     """The length of a style."""
     latent_size: PositiveInt = LATENT_SIZE
@@ -115,9 +126,10 @@ class SritSettings(MethodSettings):
         return self.steps + stage * self.boost_steps
 
     def ds_share(self, step: int) -> float:
-        """The share of `lambda_ds` that is left at this step."""
+        """Returns the share of `lambda_ds` that is left at this step."""
         return max(1 - step / (self.ds_steps or self.steps), 0)
 
     def widths(self, size: int, halvings: int) -> list[int]:
+        """Returns the channels of a network's first layer, and those after each halving."""
         first = self.width or min(16384 // size, self.max_width)
         return [first, *(min(first << n, self.max_width) for n in range(1, halvings + 1))]

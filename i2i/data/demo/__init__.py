@@ -1,0 +1,1 @@
+"""The demo's drawn landscapes, whose true translations are known."""

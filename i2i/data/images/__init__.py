@@ -1,0 +1,1 @@
+"""Single images: reading and writing their files, and preparing them for a network."""

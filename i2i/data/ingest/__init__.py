@@ -1,0 +1,1 @@
+"""Turns folders, archives and tables of images into a stored data set."""

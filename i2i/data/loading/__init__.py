@@ -1,0 +1,1 @@
+"""Makes batches from a data set or from loose files."""

@@ -1,0 +1,1 @@
+"""Pictures of a model's outputs, and charts of its scores."""

@@ -1,0 +1,1 @@
+"""CUT: contrastive unpaired translation (Park et al., ECCV 2020)."""

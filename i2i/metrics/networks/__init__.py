@@ -1,0 +1,1 @@
+"""The pretrained networks that scores are computed with."""

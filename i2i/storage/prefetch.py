@@ -1,0 +1,44 @@
+"""Work done on threads while its earlier results are being used."""
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from i2i.storage.location import Location
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+REMOTE_THREADS = 32  # They mostly wait for the store's answers.
+
+
+def threads_for(location: Location) -> int:
+    """Returns how many threads should read or write this place at once."""
+    return min(os.cpu_count() or 1, REMOTE_THREADS) if location.is_local else REMOTE_THREADS
+
+
+def prefetch(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int, depth: int = 0
+) -> Iterator[Result]:
+    """Maps a function over the items on threads, and yields the results in order.
+
+    It works `depth` items ahead, or two for each thread if that is more.
+    """
+    pool = ThreadPoolExecutor(threads)
+    try:
+        submitted = (pool.submit(function, item) for item in items)
+        pending = deque(itertools.islice(submitted, max(depth, 2 * threads)))
+        while pending:
+            yield pending.popleft().result()
+            pending.extend(itertools.islice(submitted, 1))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    """Yields the items in lists of this size."""
+    remaining = iter(items)
+    while batch := list(itertools.islice(remaining, size)):
+        yield batch

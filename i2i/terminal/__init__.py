@@ -1,0 +1,1 @@
+"""What i2i prints for people. It goes to standard error."""

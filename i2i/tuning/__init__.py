@@ -1,0 +1,1 @@
+"""Searches a method's settings with Optuna. A runner decides where the trials run."""

@@ -1,0 +1,1 @@
+"""What a sweep decides before it trains: its plan, cost, identity and starting model."""

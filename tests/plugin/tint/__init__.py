@@ -1,0 +1,1 @@
+"""The smallest package that adds a method and a score to i2i."""

@@ -79,8 +79,8 @@ def test_the_local_commands_run(pretrained, in_this_process, tmp_path, monkeypat
             )
             (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(given | SHRUNK[command]))
             rest = shlex.split(re.sub(r"(\.steps) \d+", r"\1 2", shlex.join(rest)))
-            rest += ["--config=sweep.yaml"] * ("--config" not in rest)
-            rest += ["--seconds=0"] * (command == "bench")
+            rest += [] if "--config" in rest else ["--config=sweep.yaml"]
+            rest += ["--seconds=0"] if command == "bench" else []
         result = call(capsys, command, *(word for word in rest if word != "--json"))
         assert result and not result.get("errors")
         if "--out" in rest:

@@ -8,6 +8,7 @@ provider:
   region: us-east-1                       # Edit: the bucket's region.
   storage: s3://YOUR-BUCKET/i2i           # Edit: the nodes can reach this prefix and no other.
   ssh_range: YOUR-ADDRESS/32              # Edit: the addresses that may connect by SSH.
+  on_demand_workers: 2                    # So many at most stand in when EC2 refuses spot ones.
   # Ray's AWS provider, with a security group and roles that are not open to all.
   type: external
   module: infra.aws.Provider
@@ -29,7 +30,6 @@ available_node_types:
           - DeviceName: /dev/sda1
             Ebs: {VolumeSize: 200, VolumeType: gp3, Encrypted: true, DeleteOnTermination: true}
   spot:
-    priority: 1  # Tried first. The on-demand type stands in when there is no spot capacity.
     min_workers: 0
     max_workers: 4
     resources: {CPU: 8, GPU: 1}
@@ -37,19 +37,12 @@ available_node_types:
       <<: *machine
       InstanceType: g6e.2xlarge
       InstanceMarketOptions: {MarketType: spot}
-  on_demand:
-    priority: 0
-    min_workers: 0
-    max_workers: 2
-    resources: {CPU: 8, GPU: 1}
-    node_config:
-      <<: *machine
-      InstanceType: g6e.2xlarge
 
 file_mounts:
   ~/project/pyproject.toml: pyproject.toml
   ~/project/uv.lock: uv.lock
   ~/project/README.md: README.md
+  ~/project/LICENSE: LICENSE
   ~/project/i2i: i2i
   ~/project/infra: infra
   ~/project/pipelines: pipelines

@@ -72,11 +72,12 @@ class ComputeSettings(Section):
     compile: bool | None = None
     """Compile the networks. By default on a GPU only. Without a compiler they run eagerly."""
     cuda_graph: bool = True
-    """Replay the whole step as one CUDA graph. Applies to one worker on a GPU."""
+    """On a GPU, capture the step as a CUDA graph and replay it."""
     micro_batch: PositiveInt | None = None
     """The most samples that a worker takes at once. By default as many as fit in memory."""
-    gpus_per_worker: Annotated[float, Field(gt=0, le=1)] = 1
-    """A fraction packs several trials on one GPU."""
+    gpus_per_worker: Annotated[float, Field(gt=0, le=1)] | None = None
+    """A trial's share of a GPU and of its memory. By default a whole one, but compact trials share
+    a large GPU where they outnumber the GPUs."""
     cpus_per_worker: PositiveInt | None = None
     """By default one beside a GPU; otherwise the trials share the cores evenly."""
     checkpoint_seconds: PositiveFloat = 300

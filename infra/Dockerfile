@@ -22,4 +22,4 @@ ENV PATH=/home/ray/project/.venv/bin:$PATH \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 # KubeRay starts Ray from a login shell, which sets PATH anew.
 RUN echo "export PATH=$PATH" >> ~/.profile \
-    && python -c "from i2i import weights as w; w.INCEPTION.fetch(); w.DINO.fetch(); w.RESNET.fetch()"
+    && python -c "from i2i.storage import weights as w; w.INCEPTION.fetch(); w.DINO.fetch(); w.RESNET.fetch()"

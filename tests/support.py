@@ -80,6 +80,7 @@ def start_frechet_early(patch):
 def take_steps(trainer, count):
     for batch in itertools.islice(trainer.batches(), count):
         trainer.train(batch)
+    assert not trainer.notes  # A form that fails must not pass by falling back on another.
     return trainer.loss_tracker.drain()
 
 

@@ -1,5 +1,6 @@
 """The `i2i` command. Each command imports what it needs as it runs, which keeps --help quick."""
 
+import platform
 import signal
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs the command line, and turns foreseen errors into a message and an exit status."""
+    if platform.system() == "Windows":
+        sys.exit("error: i2i does not run on Windows. Use it inside WSL: `wsl --install` adds it.")
     # So that `kill` lets a command remove its temporary files, as Ctrl-C does.
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -184,10 +184,10 @@ def bench(
 
     settings = load_settings(config, flags | {"method": method})
 
-    from i2i.runtime.device import Execution, use_cores
+    from i2i.runtime.device import Execution, use_share
     from i2i.workflows.bench import run_bench
 
-    use_cores(settings.compute)
+    use_share(settings.compute)
     say(f"On {(execution := Execution.choose(settings.compute))}")
     rows = list(run_bench(settings, execution, work, seconds))
     show_table(
@@ -204,3 +204,30 @@ def bench(
         ],
     )
     finish({"execution": str(execution), "rows": rows}, as_json)
+
+
+@app.command(sort_key=10)
+def check(
+    *,
+    method: str | None = None,
+    config: Config = None,
+    storage: Storage = None,
+    as_json: Json = False,
+    **flags: Flags,
+) -> None:
+    """Test this machine, or a cluster's worker: its driver, storage, weights and training step.
+
+    Args:
+        method: A method's name, from docs/methods.md. By default the two main ones.
+    """
+    from i2i.settings.loading import load_settings
+    from i2i.terminal.output import show_table
+    from i2i.workflows.check import run_checks
+
+    rows = list(run_checks(load_settings(config, flags | {"storage": storage, "method": method})))
+    shown = [row._replace(detail="See below.") if row.result == "failed" else row for row in rows]
+    show_table(("check", "result", "detail"), [row[:3] for row in shown])
+    errors = [
+        f"{row.check}: {row.detail}\n{row.remedy}".strip() for row in rows if row.result == "failed"
+    ]
+    finish({"checks": [row._asdict() for row in rows], "errors": errors}, as_json)

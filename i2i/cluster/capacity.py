@@ -46,7 +46,7 @@ class Capacity:
         """Returns each worker's share of the nodes, or refuses if a trial cannot fit."""
         has_gpus = any(node.get("GPU") for node in self.nodes)
         if compute.device == "cuda" or (compute.device == "auto" and has_gpus):
-            cpus, gpus = compute.cpus_per_worker or 1, compute.gpus_per_worker
+            cpus, gpus = compute.cpus_per_worker or 1, compute.gpus_per_worker or 1
             if workers > 1 and gpus < 1:
                 raise UserError("A trial's workers cannot share a GPU: set gpus_per_worker to 1.")
         else:

@@ -4,6 +4,7 @@ Torch's usual TCP store listens on every interface and asks DNS for its clients'
 """
 
 import tempfile
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ class _FileBackend(Backend):
         url = Path(self.folder.name, "store").as_uri()
         size = len(worker_group)
         joined = [
-            worker_group.execute_single_async(rank, _join, backend_config.backend, url, rank, size)
+            worker_group.execute_single_async(rank, _join, backend_config, url, rank, size)
             for rank in range(size)
         ]
         ray.get(joined)
@@ -39,5 +40,6 @@ class _FileBackend(Backend):
         self.folder.cleanup()
 
 
-def _join(backend: str, url: str, rank: int, size: int) -> None:
-    dist.init_process_group(backend, url, rank=rank, world_size=size)
+def _join(config: TorchConfig, url: str, rank: int, size: int) -> None:
+    timeout = timedelta(seconds=config.timeout_s)
+    dist.init_process_group(config.backend, url, timeout, rank=rank, world_size=size)

@@ -4,11 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from i2i.errors import OutOfMemory
+from i2i.errors import LACK_OF_MEMORY, OutOfMemory
 
 RETRIES = 2  # For crashes in a row. A diverged trial ends in good order, so it is not retried.
-# What torch and Python say. Their exceptions' types do not tell on a CPU.
-OUT_OF_MEMORY = re.compile(r"out of memory|MemoryError|can't allocate memory")
 # Ray's words when it ends a worker to save the node. Another process may have taken the memory.
 NODE_SHORT_OF_MEMORY = re.compile(r"low on memory|OOM killer", re.IGNORECASE)
 
@@ -44,4 +42,4 @@ def is_too_large(failures: Sequence[Exception], cause: str) -> bool:
     """Returns whether a crash shows that the trial does not fit, so that no launch can help."""
     if any(isinstance(failure, OutOfMemory) for failure in failures):
         return True
-    return bool(OUT_OF_MEMORY.search(cause)) and not NODE_SHORT_OF_MEMORY.search(cause)
+    return bool(LACK_OF_MEMORY.search(cause)) and not NODE_SHORT_OF_MEMORY.search(cause)

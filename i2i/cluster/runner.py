@@ -1,6 +1,5 @@
 """The runner that sends work to Ray."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -13,7 +12,7 @@ from i2i.cluster.connect import connect
 from i2i.cluster.tasks import TASK_RETRIES, beside_driver, finished, gather, worker_task
 from i2i.config import ComputeSettings
 from i2i.storage.location import Location
-from i2i.storage.prefetch import prefetch
+from i2i.storage.prefetch import prefetch, usable_cores
 from i2i.tuning.allocation import Allocation
 from i2i.tuning.runner import Result, Runner
 from i2i.tuning.stage import StageRun
@@ -62,6 +61,20 @@ class RayRunner(Runner):
         started = (task.remote(number, *arguments) for number, arguments in enumerate(calls))
         return finished(started, allocation, allocation.trials_at_once)
 
+    def call_together(
+        self,
+        function: Callable[..., Result],
+        compute: ComputeSettings,
+        workers: int,
+        root: Location,
+        *arguments: Any,
+    ) -> Result:
+        from i2i.cluster.train import run_on_workers  # Train is slow to import.
+
+        allocation = self.allocate(compute, workers, trials=1)
+        own = allocation.applied_to(compute)
+        return run_on_workers(lambda: function(own, *arguments), workers, allocation, own, root)
+
     def map_files(
         self, source: Location, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]
     ) -> Iterable[Any]:
@@ -73,5 +86,5 @@ class RayRunner(Runner):
             at_once = int(sum(node.get("CPU", 0) for node in live_nodes()))
         else:
             task = task.options(num_cpus=0, label_selector=beside_driver())
-            at_once = os.cpu_count() or 1
+            at_once = usable_cores()
         return prefetch(lambda call: gather([task.remote(*call)])[0], calls, at_once)

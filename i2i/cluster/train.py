@@ -1,11 +1,14 @@
 """Runs a trial on Ray Train, from inside a Tune trial, and starts it again when it is lost."""
 
+import math
 import os
 import time
-from collections.abc import Iterator
+import uuid
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import ray.train
 from ray import tune
@@ -15,12 +18,13 @@ from i2i.cluster import internals
 from i2i.cluster.capacity import waiting_for
 from i2i.cluster.cleanup import resource_cleaner
 from i2i.cluster.retries import RetryPolicy, is_too_large
+from i2i.config import ComputeSettings
 from i2i.errors import UserError
 from i2i.storage.location import Location
 from i2i.trial.job import TrialJob
 from i2i.trial.messages import TrialNote, TrialProgress
 from i2i.trial.recorder import TrialRecorder
-from i2i.trial.watchdog import Watchdog
+from i2i.trial.watchdog import LONG, Watchdog
 from i2i.tuning.allocation import Allocation
 
 NODE_DEATH_SECONDS = 40  # Ray has noticed a lost node by then.
@@ -57,34 +61,61 @@ def train(job: TrialJob, allocation: Allocation, on_cluster: bool) -> None:
         _tell(f"is tried again after: {headline[:300]}")
 
 
+def run_on_workers(
+    work: Callable[[], Any],
+    workers: int,
+    allocation: Allocation,
+    compute: ComputeSettings,
+    root: Location,
+) -> Any:
+    """Runs the work once on each of a group of workers, and returns the main worker's result."""
+    folder = root / f".workers-{uuid.uuid4().hex}"
+    run = ray.train.RunConfig(
+        name=folder.name, storage_path=root.path, storage_filesystem=root.arrow_file_system()
+    )
+    try:
+        return _trainer_for(workers, allocation, compute)(work, run_config=run).fit().return_value
+    except ray.train.WorkerGroupError as error:
+        raise next(iter(error.worker_failures.values())) from None
+    finally:
+        folder.delete()
+
+
+def _trainer_for(
+    workers: int, allocation: Allocation, compute: ComputeSettings
+) -> Callable[..., Any]:
+    """Returns what builds a trainer of Train's for so many workers, joined in a process group."""
+    scaling = ray.train.ScalingConfig(
+        num_workers=workers,
+        use_gpu=bool(allocation.gpus),
+        resources_per_worker={"CPU": allocation.cpus, "GPU": allocation.gpus},
+    )
+    if workers == 1:  # It needs no process group, and its driver then no torch.
+        return partial(internals.trainer_without_torch(), scaling_config=scaling)
+    from ray.train.torch import TorchConfig, TorchTrainer
+
+    from i2i.cluster.rendezvous import FileRendezvous
+
+    config = FileRendezvous if ray.util.get_node_ip_address() == "127.0.0.1" else TorchConfig
+    # The others wait in a collective while the main worker validates.
+    seconds = math.ceil(LONG * compute.hang_seconds)
+    group = config("nccl" if allocation.gpus else "gloo", timeout_s=seconds)
+    return partial(TorchTrainer, scaling_config=scaling, torch_config=group)
+
+
 def _tell(text: str) -> None:
     tune.report({MESSAGE_KEY: TrialNote(text=text).model_dump_json()})
 
 
 def _attempt(job: TrialJob, allocation: Allocation, on_cluster: bool) -> Exception | None:
     """Runs the trial's workers once, and returns the error that stopped them, if any."""
-    make_trainer = internals.trainer_without_torch()
-    if job.workers > 1:  # One worker needs no process group, and its driver then no torch.
-        from ray.train.torch import TorchConfig, TorchTrainer
-
-        from i2i.cluster.rendezvous import FileRendezvous
-
-        on_loopback = ray.util.get_node_ip_address() == "127.0.0.1"
-        config = FileRendezvous if on_loopback else TorchConfig
-        backend = "nccl" if allocation.gpus else "gloo"
-        make_trainer = partial(TorchTrainer, torch_config=config(backend))
     # The watchdog cannot see its own process freeze. Train's controller can.
     os.environ["RAY_TRAIN_WORKER_HEALTH_CHECK_TIMEOUT_S"] = str(job.compute.hang_seconds)
     folder = job.folder.location
     with _without_train_notes(folder):
-        trainer = make_trainer(
+        trainer = _trainer_for(job.workers, allocation, job.compute)(
             _work,
             train_loop_config={"job": job},
-            scaling_config=ray.train.ScalingConfig(
-                num_workers=job.workers,
-                use_gpu=bool(allocation.gpus),
-                resources_per_worker={"CPU": allocation.cpus, "GPU": allocation.gpus},
-            ),
             run_config=ray.train.RunConfig(
                 name=folder.name,
                 storage_path=folder.parent.path,

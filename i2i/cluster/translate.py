@@ -11,7 +11,7 @@ from i2i.data.dataset.shards import Rejected
 from i2i.inference.model import Model
 from i2i.inference.targets import Targets
 from i2i.inference.translate import TranslationRequest, translate_files
-from i2i.runtime.device import use_cores
+from i2i.runtime.device import use_share
 from i2i.storage.prefetch import in_batches
 from i2i.terminal.progress import StageProgress
 
@@ -50,5 +50,5 @@ def _translate(
 
 @functools.lru_cache(1)
 def _loaded(request: TranslationRequest, compute: ComputeSettings, images: int) -> Model:
-    use_cores(compute)
+    use_share(compute)
     return request.load(compute, images)

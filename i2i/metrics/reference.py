@@ -96,6 +96,10 @@ class ReferenceFeatures:
         """Loads every network now, so that one that cannot be loaded fails early."""
         return [self.features, self.dino, self.lpips, self.segmenter, self.custom_score]
 
+    def load_for_validation(self) -> list[object]:
+        """Loads the networks that every validation uses."""
+        return [self.features, self.dino]
+
     def sources(self, role: Role, domain: int, view: View) -> Selection:
         """Returns the images of a domain that a validation or a test translates."""
         settings = self.settings

@@ -12,7 +12,7 @@ from i2i.results.lease import DriverState, driver_state
 from i2i.results.paths import SweepFolder, TrialFolder
 from i2i.results.records import Launch, PlannedStage, TrialRecord
 from i2i.storage.location import Location
-from i2i.storage.prefetch import prefetch, threads_for
+from i2i.storage.prefetch import REMOTE_THREADS, prefetch
 from i2i.terminal.text import duration
 
 SILENCE_SECONDS = 600  # A trial gives a sign of life every 20 s, but not while it validates.
@@ -45,9 +45,7 @@ class SweepOverview:
         # A trial has no record before its first checkpoint.
         names = sweep.trial_ids()
         unfinished = [name for name in names if name not in records or not records[name].ended]
-        heartbeats = prefetch(
-            TrialFolder.heartbeat, map(sweep.trial, unfinished), threads_for(sweep.location)
-        )
+        heartbeats = prefetch(TrialFolder.heartbeat, map(sweep.trial, unfinished), REMOTE_THREADS)
         for heartbeat in filter(None, heartbeats):
             heard[heartbeat.record.id], stored = heartbeat.at, records.get(heartbeat.record.id)
             if stored is None or (

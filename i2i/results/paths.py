@@ -6,7 +6,7 @@ from i2i.errors import Damaged
 from i2i.models.card import WEIGHTS, read_card
 from i2i.results.records import Heartbeat, Pointer, TrialRecord
 from i2i.storage.location import Location
-from i2i.storage.prefetch import prefetch, threads_for
+from i2i.storage.prefetch import REMOTE_THREADS, prefetch
 
 SAMPLES = "samples.png"
 COMPARISON = "comparison.png"
@@ -159,7 +159,7 @@ class SweepFolder:
     def records(self) -> list[TrialRecord]:
         """Reads the record of each trial that has one."""
         folders = map(self.trial, self.trial_ids())
-        records = prefetch(TrialFolder.record, folders, threads_for(self.location))
+        records = prefetch(TrialFolder.record, folders, REMOTE_THREADS)
         return sorted(filter(None, records), key=TrialRecord.order)
 
     def pointer(self, method: str) -> Location:

@@ -15,9 +15,13 @@ from i2i.storage.location import Location
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Returns the function compiled as one graph, for fixed shapes."""
+    import torch._inductor.config  # Slow to import, and eager work has no use for it.
+
     # One function is compiled for each batch size and set of gradients that it is used with, and
     # a critic alone can reach torch's limit of eight.
     torch._dynamo.config.recompile_limit = 32
+    # Left to itself, the compiler gives up channels-last where a convolution halves its channels.
+    torch._inductor.config.force_layout_optimization = True
     return torch.compile(function, fullgraph=True, dynamic=False)
 
 

@@ -10,9 +10,11 @@ import torch
 from i2i.config import ComputeSettings
 from i2i.errors import UserError
 from i2i.runtime.compilation import can_compile
+from i2i.runtime.memory import limit_gpu_share
 
 # Compiling for inference takes up to a minute, and saves under a millisecond an image at 256².
 PIXELS_TO_REPAY_COMPILING = 40_000 * 256**2
+LEAST_DRIVERS = {"12": 525, "13": 580}  # NVIDIA's, for each major version of CUDA.
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class Execution:
             precision = getattr(torch, settings.precision)
         else:
             precision = torch.bfloat16 if _has_bfloat16(device) else torch.float32
+        if on_gpu and precision == torch.bfloat16 and not _has_bfloat16(device):
+            raise UserError(
+                f"The {torch.cuda.get_device_name()} has no bfloat16. Leave out "
+                "--compute.precision, and it will use float32."
+            )
         wanted = on_gpu and worth_compiling if settings.compile is None else settings.compile
         compiled = wanted and can_compile(device)
         graphed = on_gpu and settings.cuda_graph
@@ -50,14 +57,27 @@ class Execution:
         precision = torch.float32 if chosen.precision == torch.float64 else chosen.precision
         return replace(chosen, precision=precision, cuda_graph=False)
 
+    def simpler_forms(self) -> list[Self]:
+        """Returns this form and those to fall back on, down to eager without a CUDA graph."""
+        return [
+            replace(self, compile=compiles, cuda_graph=graphed)
+            for compiles in dict.fromkeys([self.compile, False])
+            for graphed in dict.fromkeys([self.cuda_graph, False])
+        ]
+
     def __str__(self) -> str:
         on_gpu = self.device.type == "cuda"
         hardware = (
             torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU thread(s)"
         )
+        return f"{hardware}, {self.precision_name}, {self.form_name}"
+
+    @property
+    def form_name(self) -> str:
+        """Whether it is compiled, and whether it is a CUDA graph, in words."""
         eager = "eager (no compiler works)" if self.lacks_compiler else "eager"
-        described = f"{hardware}, {self.precision_name}, {'compiled' if self.compile else eager}"
-        return f"{described}, CUDA graph" if self.cuda_graph else described
+        form = "compiled" if self.compile else eager
+        return f"{form} with a CUDA graph" if self.cuda_graph else form
 
     @property
     def precision_name(self) -> str:
@@ -75,8 +95,17 @@ def choose_device(name: str = "auto") -> torch.device:
     if name != "cpu" and torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     if name == "cuda":
-        raise UserError("torch finds no GPU here. Check the driver, or use --compute.device cpu.")
+        raise UserError(f"torch finds no GPU here. {driver_remedy()}, or use --compute.device cpu.")
     return torch.device("cpu")
+
+
+def driver_remedy() -> str:
+    """Returns the start of a sentence on what this build of torch needs to see a GPU."""
+    if not torch.version.cuda:
+        return "Install a build of torch for CUDA"
+    major = torch.version.cuda.partition(".")[0]
+    least = f" ({LEAST_DRIVERS[major]} or later)" if major in LEAST_DRIVERS else ""
+    return f"Check that `nvidia-smi` shows a driver for CUDA {major}{least}"
 
 
 @contextmanager
@@ -96,7 +125,9 @@ def _has_bfloat16(device: torch.device) -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def use_cores(compute: ComputeSettings) -> None:
-    """Limits torch to the cores that this worker was given."""
+def use_share(compute: ComputeSettings) -> None:
+    """Limits torch to the cores, and the share of a GPU, that this worker was given."""
     if compute.cpus_per_worker:
         torch.set_num_threads(compute.cpus_per_worker)
+    if compute.gpus_per_worker and choose_device(compute.device).type == "cuda":
+        limit_gpu_share(compute.gpus_per_worker)

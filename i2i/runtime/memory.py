@@ -9,6 +9,26 @@ MOST_FOR_INFERENCE = 2**32
 CPU_INFERENCE_BYTES = 2**31
 CPU_INFERENCE_PIXELS = 4 * 256**2  # More would only push the feature maps out of the caches.
 MOST_IMAGES = {"cuda": 32, "cpu": 8}
+CONTEXT_BYTES = 2**29  # What CUDA itself takes on a GPU for each process, roughly.
+
+
+def limit_gpu_share(share: float) -> None:
+    """Keeps this process to a share of its GPU's memory, so that trials can run side by side."""
+    total = torch.cuda.get_device_properties().total_memory
+    fraction = 1.0 if share == 1 else max(share - CONTEXT_BYTES / total, share / 2)
+    torch.cuda.set_per_process_memory_fraction(fraction)
+
+
+def gpu_bytes(device: torch.device) -> int:
+    """Returns how much of a GPU's memory this process may use."""
+    total = torch.cuda.get_device_properties(device).total_memory
+    return int(total * torch.cuda.get_per_process_memory_fraction(device))
+
+
+def free_gpu_bytes(device: torch.device) -> int:
+    """Returns how much more of a GPU's memory this process can take."""
+    unused_share = gpu_bytes(device) - torch.cuda.memory_reserved(device)
+    return min(torch.cuda.mem_get_info(device)[0], unused_share)
 
 
 def inference_bytes(device: torch.device) -> int:
@@ -18,7 +38,7 @@ def inference_bytes(device: torch.device) -> int:
     """
     if device.type != "cuda":
         return 0
-    return min(torch.cuda.get_device_properties(device).total_memory // 8, MOST_FOR_INFERENCE)
+    return min(gpu_bytes(device) // 8, MOST_FOR_INFERENCE)
 
 
 def inference_batch(device: torch.device, size: int) -> int:

@@ -181,15 +181,25 @@ class Location:
                 raise
 
     def check_writable(self) -> None:
-        """Refuses a folder that cannot be written, or a bucket that does not exist."""
+        """Refuses a folder that cannot be written, a missing bucket, or a store that lets `create`
+        replace a file.
+        """
         if "s3" in self.fs.protocol:  # Some servers make a misspelt bucket at the first write.
             bucket = replace(self, path=self.path.partition("/")[0])
             # A role that may use only a prefix may not be allowed to ask.
             with bucket._explained("write"), suppress(PermissionError):
                 self.fs.info(bucket.path)
         probe = self / f".{uuid.uuid4().hex}.probe"
-        probe.write(b"")
-        probe.delete()
+        probe.write(b"first")
+        try:
+            replaced = not self.is_local and probe.create(b"second")
+        finally:
+            probe.delete()
+        if replaced:
+            raise StorageError(
+                f"The store of {self} ignores conditional writes (If-None-Match), so two launches "
+                "could damage each other's sweep. Update its server, or use another --storage."
+            )
 
     def delete(self) -> None:
         """Removes the file, or the folder with all in it, if there is one."""
@@ -244,6 +254,8 @@ class Location:
                 try:
                     return call(*arguments, **options)
                 except Exception as error:
+                    if _lacks_credentials(error):  # A client looks for them only when it is made.
+                        self.fs.connect(refresh=True)
                     if _is_an_answer(error) or time.monotonic() >= end:
                         raise
                 time.sleep(pause)
@@ -273,6 +285,11 @@ def remove_partial_files(folders: Iterable[Location]) -> None:
             with suppress(OSError):
                 if time.time() - file.stat().st_mtime > ABANDONED_SECONDS:
                     file.unlink()
+
+
+def _lacks_credentials(error: Exception) -> bool:
+    """Returns whether S3's client found no credentials, without importing that client."""
+    return type(error).__name__ == "NoCredentialsError"
 
 
 def _is_an_answer(error: Exception) -> bool:

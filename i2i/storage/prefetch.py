@@ -1,7 +1,6 @@
 """Work done on threads while its earlier results are being used."""
 
 import itertools
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,9 +13,16 @@ Result = TypeVar("Result")
 REMOTE_THREADS = 32  # They mostly wait for the store's answers.
 
 
+def usable_cores() -> int:
+    """Returns how many cores this process may use. In a container that is fewer than the host's."""
+    from loky import cpu_count  # The quick commands have no use for it.
+
+    return cpu_count()
+
+
 def threads_for(location: Location) -> int:
     """Returns how many threads should read or write this place at once."""
-    return min(os.cpu_count() or 1, REMOTE_THREADS) if location.is_local else REMOTE_THREADS
+    return min(usable_cores(), REMOTE_THREADS) if location.is_local else REMOTE_THREADS
 
 
 def prefetch(

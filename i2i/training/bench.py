@@ -12,6 +12,7 @@ from i2i.data.dataset.cache import Images
 from i2i.data.images.transforms import View
 from i2i.methods.settings import MethodSettings
 from i2i.runtime.device import Execution
+from i2i.terminal.output import say
 from i2i.training.trainer import Trainer
 
 DOMAINS = 3
@@ -45,18 +46,25 @@ def median_ms(work: Callable[[], object], seconds: float) -> float:
     return 1000 * statistics.median(times)
 
 
-def time_step(settings: MethodSettings, size: int, execution: Execution, seconds: float) -> Timing:
-    """Times a step with the reading and cropping of its batch, after compilation and capture."""
+def trainer_on_noise(settings: MethodSettings, size: int, execution: Execution) -> Trainer:
+    """Builds a trainer whose images are random pixels."""
 
     def images(view: View) -> list[Images]:
         return [Images(IMAGES, noise(IMAGES, view.size).__getitem__)] * DOMAINS
 
+    return Trainer(settings, size, DOMAINS, images, execution)
+
+
+def time_step(settings: MethodSettings, size: int, execution: Execution, seconds: float) -> Timing:
+    """Times a step with the reading and cropping of its batch, after compilation and capture."""
     on_gpu = execution.device.type == "cuda"
     # The host runs ahead of a GPU, as it does in a trial. Each round has its share of lazy steps.
     steps = (10 if on_gpu else 1) * settings.regularise_every
-    trainer = Trainer(settings, size, DOMAINS, images, execution)
+    trainer = trainer_on_noise(settings, size, execution)
     batches = trainer.batches()
     trainer.prepare(next(batches))
+    for note in trainer.notes:
+        say(f"The step {note}")
     if on_gpu:  # Now, since autotuning tries workspaces that the step will not use.
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()

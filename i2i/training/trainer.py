@@ -2,9 +2,7 @@
 
 import copy
 import functools
-import gc
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
@@ -15,17 +13,16 @@ from i2i.data.images.tensors import upload
 from i2i.data.images.transforms import View
 from i2i.data.loading.loader import BatchIndices, ImagePool, batches
 from i2i.data.loading.sampler import StepSampler
-from i2i.errors import OutOfMemory
 from i2i.methods.base import Tensors
 from i2i.methods.settings import MethodSettings
 from i2i.nn.conv import set_precision, with_channels_of
 from i2i.runtime.compilation import compiled
 from i2i.runtime.device import Execution
-from i2i.runtime.memory import cpu_training_samples, inference_bytes
-from i2i.training.graph import GraphedStep
+from i2i.training.graph import GraphedStep, GraphMemory
 from i2i.training.loss_tracker import LossTracker
 from i2i.training.muon import Muon
 from i2i.training.optimiser import FlatWeights, Optimiser
+from i2i.training.rehearsal import Losses, rehearse
 from i2i.training.updater import PartwiseUpdater
 from i2i.training.workers import Workers
 
@@ -52,6 +49,9 @@ class Trainer:
         self.pool = functools.cache(lambda view: ImagePool(images(view), execution.device))
         self.parts = 1
         self.routines: list[Callable[[Tensors], None]] = []
+        self.rehearsed_losses: Losses = {}
+        self.notes: list[str] = []
+        """Why it does not train in the form that was asked for."""
 
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
@@ -79,10 +79,13 @@ class Trainer:
         self.scalars = dict(zip(self._numbers(), self.scalar_values, strict=True))
         if execution.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
-        if execution.compile:
-            for owner in (self.method, self.method.feature_critic):
-                for name in owner.compiled if owner else ():
-                    setattr(owner, name, compiled(getattr(owner, name)))
+        self.compilable = [
+            (owner, name, getattr(owner, name), compiled(getattr(owner, name)))
+            for owner in (self.method, self.method.feature_critic)
+            if owner and execution.compile
+            for name in owner.compiled
+        ]
+        """Each attribute that may be compiled, with its eager and its compiled form."""
 
     def _optimiser(self, name: str, network: nn.Module) -> Optimiser:
         if f"muon/{name}" in self._numbers():
@@ -113,42 +116,29 @@ class Trainer:
         )
 
     def prepare(self, batch: Tensors) -> None:
-        """Compiles, captures, and finds how much of a batch fits, by steps that change nothing.
-
-        They involve no other worker, who would wait for ever on one that ran out of memory.
-        """
-        samples = len(next(iter(batch.values())))
-        most = self.execution.micro_batch or samples
-        if self.execution.device.type == "cpu" and not self.execution.micro_batch:
-            numbers = self.settings.training_numbers(self.size)
-            most = max(cpu_training_samples(numbers, self.execution.precision), 1)
+        """Compiles, captures, and finds how much of a batch fits, by steps that change nothing."""
         self.scalar_values.copy_(self._schedule(warming_up=True))
-        for at_once in range(min(most, samples), 0, -1):
-            if samples % at_once == 0:
-                self.parts = samples // at_once
-                with suppress(torch.OutOfMemoryError):
-                    self.routines = self._warm_up(batch)
-                    self.loss_tracker.clear()
-                    return
-                gc.collect()  # The failed step's tensors hang on its traceback's cycles.
-                torch.cuda.empty_cache()
-        raise OutOfMemory(
-            f"Even one sample of {self.size} × {self.size} does not fit in the memory of "
-            f"{self.execution}. Lower --size or the method's width, or use a larger GPU."
-        )
+        with self.workers.rehearsing():
+            self.notes = rehearse(self, batch)
 
-    def _warm_up(self, batch: Tensors) -> list[Callable[[Tensors], None]]:
-        device = self.execution.device
-        _for_validation = torch.empty(inference_bytes(device), dtype=torch.uint8, device=device)
-        routines = [self._step, self._lazy_step] if self.method.lazy else [self._step]
-        alone = [functools.partial(routine, Workers(device, alone=True)) for routine in routines]
-        # Collectives stay outside CUDA graphs, so several workers run the compiled step directly.
-        if self.execution.cuda_graph and self.workers.size == 1:
-            pool = torch.cuda.graph_pool_handle()
-            return [GraphedStep(routine, batch, pool) for routine in alone]
-        for routine in alone:
+    def try_form(self, form: Execution, parts: int, batch: Tensors) -> Losses:
+        """Takes on a form of the step, with the batch in so many parts, and returns its losses.
+
+        It is for `rehearse`, during which steps change nothing.
+        """
+        self.execution, self.parts = form, parts
+        for owner, name, eager, quick in self.compilable:
+            setattr(owner, name, quick if form.compile else eager)
+        self.routines = [self._step, self._lazy_step] if self.method.lazy else [self._step]
+        if form.cuda_graph:
+            memory = GraphMemory()
+            self.routines = [GraphedStep(r, batch, self.workers, memory) for r in self.routines]
+        self.loss_tracker.clear()
+        for routine in self.routines:
             routine(batch)
-        return [functools.partial(routine, self.workers) for routine in routines]
+        self.rehearsed_losses = self.loss_tracker.drain()
+        self.loss_tracker.clear()
+        return self.rehearsed_losses
 
     def train(self, batch: Tensors) -> None:
         """Takes one step on a batch."""
@@ -161,18 +151,20 @@ class Trainer:
             routine(batch)
         self.step += 1
 
-    def _updater(self, workers: Workers, batch: Tensors) -> PartwiseUpdater:
+    def _updater(self, batch: Tensors) -> PartwiseUpdater:
         chunks = zip(*(tensor.chunk(self.parts) for tensor in batch.values()), strict=True)
         parts = [dict(zip(batch, chunk, strict=True)) for chunk in chunks]
-        return PartwiseUpdater(parts, self.scalars, self.optimisers, workers, self.loss_tracker)
+        return PartwiseUpdater(
+            parts, self.scalars, self.optimisers, self.workers, self.loss_tracker
+        )
 
-    def _lazy_step(self, workers: Workers, batch: Tensors) -> None:
-        self.method.lazy_step(self._updater(workers, batch))
+    def _lazy_step(self, batch: Tensors) -> None:
+        self.method.lazy_step(self._updater(batch))
         if self.method.lazy_replaces_step:
             self._move_average()
 
-    def _step(self, workers: Workers, batch: Tensors) -> None:
-        self.method.step(self._updater(workers, batch))
+    def _step(self, batch: Tensors) -> None:
+        self.method.step(self._updater(batch))
         self._move_average()
 
     def _move_average(self) -> None:

@@ -43,7 +43,8 @@ class Trial:
             job.settings, task.size, len(task.domains), images, execution, task.image_format
         )
         self.on_gpu = execution.device.type == "cuda"
-        devices = self.trainer.workers.size * (job.compute.gpus_per_worker if self.on_gpu else 1)
+        gpus = (self.on_gpu and job.compute.gpus_per_worker) or 1
+        devices = self.trainer.workers.size * gpus
         self.recorder = TrialRecorder(job, devices, self.on_gpu)
         self.record = self.recorder.record
         self.notes: list[str] = []
@@ -74,11 +75,14 @@ class Trial:
 
     def _prepare(self) -> None:
         trainer, job = self.trainer, self.job
+        if self.on_gpu and trainer.workers.is_main:  # So that the rehearsal leaves room for them.
+            self.validator.evaluator.reference.load_for_validation()
         prepare = partial(trainer.prepare, next(trainer.batches()))
         if trainer.execution.compile:
             share_compilation(job.sweep.compiled / job.method, trainer.execution.device, prepare)
         else:
             prepare()
+        self.notes += trainer.notes
         self._report()
         self.losses.restart_clock()
 

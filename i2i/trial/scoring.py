@@ -1,5 +1,6 @@
 """Scores and pictures, for a trial's validation and for a winner's test."""
 
+import gc
 from typing import Any
 
 from torch import nn
@@ -7,6 +8,7 @@ from torch import nn
 from i2i.config import ComputeSettings
 from i2i.data.dataset.cache import Images
 from i2i.data.dataset.splits import Role
+from i2i.errors import is_lack_of_memory
 from i2i.figures.grids import before_and_after, comparison, paper_grids, sample_grids
 from i2i.inference.model import Model
 from i2i.metrics.evaluator import EvaluationResult, Evaluator
@@ -14,7 +16,7 @@ from i2i.metrics.reference import ReferenceFeatures
 from i2i.metrics.scores import UNTRANSLATED, Measurement
 from i2i.results.paths import CHANGED_MOST, COMPARISON, SOURCES
 from i2i.results.records import most_changed
-from i2i.runtime.device import Execution, use_cores
+from i2i.runtime.device import Execution, use_share
 from i2i.storage.parquet import as_parquet
 from i2i.trial.job import Task
 
@@ -24,7 +26,7 @@ def make_evaluator(compute: ComputeSettings, task: Task, outputs: int = 0) -> Ev
 
     `outputs` is about how many images it will translate in one go.
     """
-    use_cores(compute)
+    use_share(compute)
     if task.image_format.is_16_bit:  # As `i2i translate` runs it.
         compute = compute.model_copy(update={"precision": "float32"})
     return evaluator_for(task, Execution.for_inference(compute, outputs * task.size**2))
@@ -42,7 +44,7 @@ def assess(
     evaluator: Evaluator, model: Model, role: Role, critic: nn.Module | None = None
 ) -> tuple[Measurement, dict[str, bytes]]:
     """Scores a model, and returns its scores and its pictures and tables by file name."""
-    result = evaluator.measure(model.translator, role, critic)
+    result = _measure_within_memory(evaluator, model, role, critic)
 
     def held_out(domain: int) -> Images:
         return evaluator.reference.images(
@@ -63,6 +65,23 @@ def assess(
         if evaluator.settings.figures:
             files |= paper_grids(model, held_out) | _plots(result, model.card.domains)
     return result.measurement, files
+
+
+def _measure_within_memory(
+    evaluator: Evaluator, model: Model, role: Role, critic: nn.Module | None
+) -> EvaluationResult:
+    """Scores the model, with half as many images at once whenever the device runs out of memory.
+
+    The workspaces that a GPU's libraries will ask for cannot be known beforehand.
+    """
+    while True:
+        try:
+            return evaluator.measure(model.translator, role, critic)
+        except RuntimeError as error:
+            if evaluator.reference.batch == 1 or not is_lack_of_memory(error):
+                raise
+        evaluator.reference.batch //= 2
+        gc.collect()  # The failed attempt's tensors hang on its traceback's cycles.
 
 
 def _source_rows(evaluator: Evaluator, result: EvaluationResult) -> list[dict[str, Any]]:

@@ -39,3 +39,11 @@ def assess_on_test(
     evaluator = make_evaluator(compute, task, outputs)
     critic = load_critic(model, evaluator.execution.device) if limits.figures else None
     return assess(evaluator, Model.load(model, evaluator.execution), "test", critic)
+
+
+def gpu_memory(compute: ComputeSettings) -> int:
+    """Returns how many bytes a worker's GPU holds."""
+    from i2i.runtime.device import choose_device
+    from i2i.runtime.memory import gpu_bytes
+
+    return gpu_bytes(choose_device("cuda"))

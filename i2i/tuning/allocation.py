@@ -4,6 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from i2i.config import ComputeSettings
+from i2i.methods.settings import MethodSettings
+
+MOST_TRIALS_PER_GPU = 4
+TRIAL_BYTES = 8 * 2**30  # For a compact trial's validations, images and libraries, with a margin.
+NUMBER_BYTES = 8  # For each number of its step: a float32, and as much again for workspaces.
 
 
 @dataclass(frozen=True)
@@ -25,5 +30,16 @@ class Allocation:
 
     def applied_to(self, compute: ComputeSettings) -> ComputeSettings:
         """Returns the settings with this share's device and cores."""
-        device = "cuda" if self.gpus else "cpu"
-        return compute.model_copy(update={"device": device, "cpus_per_worker": self.cpus})
+        own = {"cpus_per_worker": self.cpus, "gpus_per_worker": self.gpus or None}
+        return compute.model_copy(update=own | {"device": "cuda" if self.gpus else "cpu"})
+
+
+def trials_per_gpu(method: MethodSettings, size: int, gpu_bytes: int, wanted: int) -> int:
+    """Returns how many trials of a method should share a GPU, up to the number wanted.
+
+    Only compact networks leave a GPU idle enough for that to pay.
+    """
+    if not method.is_compact:
+        return 1
+    needed = TRIAL_BYTES + NUMBER_BYTES * method.batch_size * method.training_numbers(size)
+    return max(min(gpu_bytes // needed, wanted, MOST_TRIALS_PER_GPU), 1)

@@ -50,6 +50,21 @@ class Runner(ExitStack, ABC):
         """Runs `function(compute, *arguments)` where a trial would run."""
         return next(self.map(function, compute, [arguments]))[1]
 
+    def call_together(
+        self,
+        function: Callable[..., Result],
+        compute: ComputeSettings,
+        workers: int,
+        root: Location,
+        *arguments: Any,
+    ) -> Result:
+        """Runs `function(compute, *arguments)` on workers that are joined as a trial's are.
+
+        It returns the main worker's result. Temporary files go below `root`.
+        """
+        self.allocate(compute, workers, trials=1)
+        return self.call(function, compute, *arguments)
+
     def check_reaches(self, places: Iterable[Location], compute: ComputeSettings) -> None:
         """Refuses places that a worker could not read."""
 
@@ -70,7 +85,8 @@ class LocalRunner(Runner):
 
         if workers > 1:
             raise UserError("With I2I_RUNNER=process a trial has one worker. Leave out --workers.")
-        gpus = compute.gpus_per_worker if choose_device(compute.device).type == "cuda" else 0
+        on_gpu = choose_device(compute.device).type == "cuda"
+        gpus = (compute.gpus_per_worker or 1) if on_gpu else 0
         return Allocation(compute.cpus_per_worker or torch.get_num_threads(), gpus, 1)
 
     def run_trials(self, run: StageRun) -> None:

@@ -4,16 +4,19 @@ The study says what is left to do. Each launch hands the runner the interrupted 
 those that are still missing.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from i2i.methods.settings import MethodSettings
 from i2i.results.best import best_to_fork
 from i2i.results.paths import SweepFolder
 from i2i.settings.model import Settings
 from i2i.terminal.output import say
 from i2i.terminal.progress import StageProgress
 from i2i.trial.job import StartingModel, Task, TimeLimit
-from i2i.trial.tasks import prepare_scoring
+from i2i.trial.tasks import gpu_memory, prepare_scoring
+from i2i.tuning.allocation import Allocation, trials_per_gpu
 from i2i.tuning.budget import Budget
 from i2i.tuning.runner import Runner
 from i2i.tuning.space import planned_work, space_of
@@ -50,7 +53,7 @@ class Search:
             wanted, crashed = study.space.trials(settings.trials), []
             time_limit = self.budget.for_stage(method, stage.name, sweep.records())
             if study.left(wanted) and not time_limit.is_spent():
-                allocation = self.runner.allocate(settings.compute, settings.workers, wanted)
+                allocation = self._allocate(base, wanted)
                 start = self.starting_model
                 plan = StagePlan(
                     settings, method, index, base, parent, task, start, sweep, allocation
@@ -62,6 +65,21 @@ class Search:
             if settings.experiment.variants or not (parent := best_to_fork(own)):
                 return
             base = base.with_values(parent.values)
+
+    def _allocate(self, method: MethodSettings, trials: int) -> Allocation:
+        """Returns each worker's hardware. Unless told otherwise, trials that would wait for a GPU
+        share one, if it is large enough.
+        """
+        settings, compute = self.settings, self.settings.compute
+        whole = self.runner.allocate(compute, settings.workers, trials)
+        may_share = whole.gpus and compute.gpus_per_worker is None and settings.workers == 1
+        if not (may_share and method.is_compact and whole.trials_at_once < trials):
+            return whole
+        wanted = math.ceil(trials / whole.trials_at_once)
+        count = trials_per_gpu(method, settings.size, self.runner.call(gpu_memory, compute), wanted)
+        share = compute.model_copy(update={"gpus_per_worker": math.floor(100 / count) / 100})
+        shared = self.runner.allocate(share, settings.workers, trials)
+        return shared if shared.trials_at_once > whole.trials_at_once else whole
 
     def _run_stage(
         self, plan: StagePlan, study: Study, wanted: int, time_limit: TimeLimit

@@ -6,10 +6,12 @@ import re
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from huggingface_hub.constants import HF_HUB_CACHE
 from PIL import Image
 from safetensors.torch import load
@@ -23,8 +25,10 @@ from i2i.storage.parquet import read_rows
 from i2i.training.trainer import Trainer
 from infra.local import LocalCluster
 from tests.conftest import require
+from tests.infra.launcher import TEXT, bootstrap, edited, mock_aws, with_stand_ins
 from tests.support import (
     CARVING,
+    COMPACT,
     EXACT,
     PROGRAMS,
     REPOSITORY,
@@ -151,6 +155,47 @@ def test_a_killed_sweep_continues_and_outlives_a_diverged_trial(cluster, bucket,
 def test_a_job_with_a_working_folder(cluster):
     printed = submit(cluster, "pipelines/sweep.py", "--dry-run", flags=["--working-dir", "."])
     assert "this is the demo" in printed and "Plan:" in printed and "Training costs" in printed
+
+
+def documented_commands(page):
+    """Returns the lines from `ray up` on, in the page's block of commands for AWS."""
+    return re.search(r"^ray up .*?(?=\n```)", (REPOSITORY / page).read_text(), re.S | re.M)[0]
+
+
+def test_the_documented_commands_for_aws_reach_the_cluster(cluster, tmp_path):
+    """`ray up` goes to moto, and the tunnel of `ray dashboard` ends at the local cluster."""
+    commands = documented_commands("docs/cluster.md")
+    assert documented_commands("README.md") == commands
+    config = write_config(tmp_path, method="santa", trials=1, santa=COMPACT)
+    Location.of("s3://pets").fs.makedirs("pets", exist_ok=True)
+    for file in Location.of(tmp_path / "data").files():
+        content = (tmp_path / "data" / file.path).read_bytes()
+        Location.of(f"s3://pets/i2i/photos/{file.path}").write(content)
+    (clone := tmp_path / "clone").mkdir()
+    for name in yaml.safe_load(TEXT)["file_mounts"].values():
+        (clone / name).symlink_to(REPOSITORY / name)
+    (clone / "ray_cluster.yaml").write_text(edited())
+    (tmp_path / ".ray").mkdir()
+    (tmp_path / ".ray/auth_token").write_text(cluster["RAY_AUTH_TOKEN"])  # As `ray up` shares it.
+
+    printed, exports = "", ""
+    with mock_aws(tmp_path), ExitStack() as terminals:
+        bootstrap()  # Makes the roles without waiting for EC2 to learn of them.
+        laptop = with_stand_ins(tmp_path)
+        laptop["TUNNEL_END"] = cluster["RAY_API_SERVER_ADDRESS"].rpartition(":")[2]
+        for line in commands.splitlines():
+            if line.startswith("export "):
+                exports += f"{line}\n"
+            elif "in a second terminal" in line:
+                terminals.enter_context(running(["bash", "-c", line], env=laptop, cwd=clone))
+                wait_for(lambda: "the tunnel is open" in (tmp_path / "asked").read_text(), 60)
+            else:
+                more = "--yes" if line.startswith("ray up") else f"--config {config}"
+                printed += run(
+                    "bash", "-c", f"{exports}{line} {more}", env=laptop, cwd=clone
+                ).stdout
+    assert re.search(r"santa step +passed", printed) and re.search(r"two workers +passed", printed)
+    assert SweepFolder(Location.of("s3://test/root/sweeps/pets")).best("santa").exists()
 
 
 def test_two_embedded_workers_train_as_one_and_stay_on_loopback(pretrained, tmp_path):

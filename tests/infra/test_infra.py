@@ -7,53 +7,35 @@ import sys
 import time
 import tomllib
 
-import boto3
 import psutil
 import pytest
 import yaml
+from botocore.client import BaseClient
+from botocore.exceptions import ClientError
 from click import ClickException
-from moto.server import ThreadedMotoServer
 from ray.autoscaler._private.providers import _get_node_provider
-from ray.autoscaler._private.util import prepare_config, validate_config
+from ray.autoscaler.node_launch_exception import NodeLaunchException
 from ray.autoscaler.tags import TAG_RAY_NODE_KIND
 from ray.autoscaler.v2.instance_manager.config import AutoscalingConfig
 
-from infra.aws import Provider
-from infra.processes import free_port
 from infra.spot import notice
 from tests.conftest import require
+from tests.infra.launcher import TEXT, bootstrap, edited, mock_aws, with_stand_ins
 from tests.support import PROGRAMS, REPOSITORY, metadata_service, run, wait_for
-
-TEXT = (REPOSITORY / "ray_cluster.yaml").read_text()
 
 
 @pytest.fixture(scope="module")
 def aws(tmp_path_factory):
-    server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
-        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
-        patch.setattr("infra.aws.NEW_PROFILE_SECONDS", 0)
-        patch.chdir(REPOSITORY)
-        server.start()
-        session = boto3.Session(region_name="us-east-1")
-        session.client("s3").create_bucket(Bucket="pets")
+    with mock_aws(tmp_path_factory.mktemp("home")) as session:
         yield session
-        server.stop()
 
 
-def edited(bucket="pets", address="203.0.113.7/32"):
-    """The file after the user's edits. moto has no parameter for the real image."""
-    text = TEXT.replace("YOUR-BUCKET", bucket).replace("YOUR-ADDRESS/32", address)
-    image = "/aws/service/ami-amazon-linux-latest/amzn2-ami-hvm-x86_64-gp2"
-    return re.sub(r"/aws/service/\S+", image, text)
-
-
-def bootstrap(**edits):
-    config = prepare_config(yaml.safe_load(edited(**edits)))
-    config = Provider.fillout_available_node_types_resources(config)
-    validate_config(config)
-    return Provider.bootstrap_config(config)
+def start(config, kind, count=1):
+    """Starts nodes of this type as Ray would, and returns the instances."""
+    provider = _get_node_provider(config["provider"], config["cluster_name"])
+    tags = {TAG_RAY_NODE_KIND: "head" if kind == "head" else "worker"}
+    node_config = config["available_node_types"][kind]["node_config"]
+    return list(provider.create_node(node_config, tags, count).values())
 
 
 @pytest.mark.slow
@@ -61,18 +43,11 @@ def test_the_bootstrap_opens_ssh_to_one_range_and_gives_each_node_its_role(aws):
     bootstrap(address="198.51.100.0/24")  # The user has moved since.
     config = bootstrap()
     on_head = AutoscalingConfig(json.loads(json.dumps(config)))
-    types = on_head.get_node_type_configs()
-    assert types["spot"].priority > types["on_demand"].priority
+    assert on_head.get_provider_config()["on_demand_workers"] == 2
     assert "uv sync" in str(on_head.get_worker_setup_commands("spot"))
-    provider, ec2, iam = (
-        _get_node_provider(config["provider"], "i2i"),
-        aws.resource("ec2"),
-        aws.resource("iam"),
-    )
-    allowed = {}
-    for name, kind in config["available_node_types"].items():
-        (started,) = provider.create_node(kind["node_config"], {TAG_RAY_NODE_KIND: name}, 1)
-        instance = ec2.Instance(started)
+    ec2, iam, allowed = aws.resource("ec2"), aws.resource("iam"), {}
+    for name in config["available_node_types"]:
+        instance = ec2.Instance(start(config, name)[0].id)
         assert (instance.instance_lifecycle == "spot") == (name == "spot")
         (group,) = instance.security_groups
         rules = ec2.SecurityGroup(group["GroupId"]).ip_permissions
@@ -83,10 +58,9 @@ def test_the_bootstrap_opens_ssh_to_one_range_and_gives_each_node_its_role(aws):
         (role,) = iam.InstanceProfile(instance.iam_instance_profile["Arn"].split("/")[-1]).roles
         assert not list(role.attached_policies.all())
         allowed[name] = [s for p in role.policies.all() for s in p.policy_document["Statement"]]
-    assert allowed["spot"] == allowed["on_demand"]
     assert [s["Resource"] for s in allowed["spot"]] == [
         "arn:aws:s3:::pets",
-        "arn:aws:s3:::pets/i2i/*",
+        ["arn:aws:s3:::pets/i2i", "arn:aws:s3:::pets/i2i/*"],
     ]
     (passing,) = (s for s in allowed["head"] if s["Action"] == "iam:PassRole")
     assert passing["Resource"].endswith("role/i2i-us-east-1-worker")
@@ -100,15 +74,63 @@ def test_the_bootstrap_opens_ssh_to_one_range_and_gives_each_node_its_role(aws):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("spot_capacity", [0, 1])
+def test_refused_spot_workers_start_on_demand_within_the_limit(aws, monkeypatch, spot_capacity):
+    config, call = bootstrap(name=f"scarce{spot_capacity}"), BaseClient._make_api_call
+    left, roles = spot_capacity, []
+
+    def scarce(client, operation, arguments):
+        nonlocal left
+        if operation == "RunInstances" and "InstanceMarketOptions" in arguments:
+            if not left:
+                error = {"Code": "InsufficientInstanceCapacity", "Message": "There is none."}
+                raise ClientError({"Error": error}, operation)
+            left -= 1
+        elif operation == "RunInstances":  # moto starts the least that it is asked for.
+            roles.append(arguments["IamInstanceProfile"]["Name"].rpartition("-")[2])
+            arguments = arguments | {"MinCount": arguments["MaxCount"]}
+        return call(client, operation, arguments)
+
+    monkeypatch.setattr(BaseClient, "_make_api_call", scarce)
+    start(config, "head")
+    workers = start(config, "spot", 4)
+    assert [each.instance_lifecycle for each in workers] == ["spot"] * spot_capacity + [None] * 2
+    for unlisted_seconds in (60, 0):
+        monkeypatch.setattr("infra.aws.UNLISTED_SECONDS", unlisted_seconds)
+        with pytest.raises(NodeLaunchException):
+            start(config, "spot")
+    workers[-1].terminate()
+    assert len(start(config, "spot", 2)) == 1 and roles == ["head", "worker", "worker"]
+
+
+@pytest.mark.slow
+def test_a_new_image_does_not_replace_a_running_head(aws):
+    def publish(image):
+        aws.client("ssm").put_parameter(Name="/image", Value=image, Type="String", Overwrite=True)
+        return bootstrap(name="renewed", image="/image")
+
+    old, new = (each["ImageId"] for each in aws.client("ec2").describe_images()["Images"][:2])
+    (head,) = start(first := publish(old), "head")
+    assert publish(new)["available_node_types"] == first["available_node_types"]
+    head.terminate()
+    assert publish(new)["available_node_types"]["head"]["node_config"]["ImageId"] == new
+
+
+@pytest.mark.slow
+def test_going_back_to_an_earlier_ssh_range_opens_it_again(aws):
+    for address in ("203.0.113.7/32", "198.51.100.0/24", "203.0.113.7/32"):
+        bootstrap(cached=True, name="moving", address=address)
+        groups = aws.client("ec2").describe_security_groups(GroupNames=["moving-us-east-1"])
+        rules = groups["SecurityGroups"][0]["IpPermissions"]
+        assert [each["CidrIp"] for rule in rules for each in rule["IpRanges"]] == [address]
+
+
+@pytest.mark.slow
 @pytest.mark.faults
 def test_ray_up_and_down(aws, tmp_path):
     """ssh and rsync only note what they are asked, so no instance's address is contacted."""
-    for program in ("ssh", "rsync"):
-        (tmp_path / program).write_text(f'#!/bin/sh\necho "{program} $*" >> {tmp_path}/asked\n')
-        (tmp_path / program).chmod(0o755)
-    (file := tmp_path / "cluster.yaml").write_text(edited().replace("name: i2i", "name: whole"))
-    environment = os.environ | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
-    environment |= {"TMPDIR": str(tmp_path), "RAY_USAGE_STATS_ENABLED": "0"}
+    (file := tmp_path / "cluster.yaml").write_text(edited(name="whole"))
+    environment = with_stand_ins(tmp_path)
 
     def states():
         tagged = [{"Name": "tag:ray-cluster-name", "Values": ["whole"]}]
@@ -144,6 +166,16 @@ def test_the_spot_notice_is_read_with_a_token():
         service.taken_at = round(time.time()) + 120
         assert notice(service.url).timestamp() == service.taken_at
     assert notice(service.url) is None
+
+
+def test_the_image_can_copy_its_files_and_fetch_its_weights(pretrained):
+    dockerfile = (REPOSITORY / "infra/Dockerfile").read_text()
+    copies = re.findall(r"^COPY --chown=ray (.*) \S+$", dockerfile, re.M)
+    copied = {name for line in copies for name in line.split()}
+    let_in = re.findall(r"^!(.*)", (REPOSITORY / "infra/Dockerfile.dockerignore").read_text(), re.M)
+    assert "LICENSE" in copied and copied <= set(let_in)
+    assert copied <= set(yaml.safe_load(TEXT)["file_mounts"].values())
+    run(sys.executable, "-c", re.search(r'python -c "(.*)"', dockerfile)[1])
 
 
 def test_every_kind_of_node_has_the_same_versions():

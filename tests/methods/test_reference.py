@@ -240,5 +240,6 @@ def test_the_tuned_step_stays_near(method):
     device = choose_device()
     tuned = Execution(device, torch.bfloat16, compile=True, cuda_graph=device.type == "cuda")
     trainer, rows = STEPS[method](tuned)
+    assert trainer.execution == tuned, trainer.notes
     assert_near_in_bfloat16(rows)
     assert trainer.optimisers["generator"].updates == {"santa": 3, "srit": 6}[method]

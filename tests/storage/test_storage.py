@@ -4,12 +4,15 @@ import uuid
 
 import pytest
 import s3fs
+from aiobotocore.client import AioBaseClient
 
 from i2i.errors import UserError
 from i2i.results import lease as leases
 from i2i.results.lease import lease
 from i2i.storage.documents import Stored
+from i2i.storage.download import download
 from i2i.storage.location import S3_OPTIONS, Location
+from i2i.storage.prefetch import threads_for
 from i2i.workflows.planning.plan import storage_root
 from tests.support import wait_for
 
@@ -64,6 +67,50 @@ def test_a_missing_bucket_is_refused_and_not_made(bucket):
     with pytest.raises(UserError, match="Check that the bucket exists"):
         Location.of("s3://misspelt/new").check_writable()
     assert not Location.of("s3://misspelt").exists()
+
+
+def test_a_store_that_ignores_conditional_writes_is_refused(bucket, monkeypatch):
+    send = AioBaseClient._make_api_call
+
+    def unconditional(client, operation, arguments):
+        return send(client, operation, {k: v for k, v in arguments.items() if k != "IfNoneMatch"})
+
+    monkeypatch.setattr(AioBaseClient, "_make_api_call", unconditional)
+    with pytest.raises(UserError, match="ignores conditional writes"):
+        (root := Location.of(f"{bucket}/careless")).check_writable()
+    assert not root.files()
+
+
+def test_credentials_that_were_missing_are_looked_for_again(bucket, tmp_path, monkeypatch):
+    monkeypatch.setattr("i2i.storage.location.HICCUP_SECONDS", 0)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    file = Location(s3fs.S3FileSystem(skip_instance_cache=True, **S3_OPTIONS), "test/late")
+    key = os.environ["AWS_ACCESS_KEY_ID"]
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    with pytest.raises(UserError, match="Unable to locate credentials"):
+        file.write(b"x")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", key)
+    monkeypatch.setattr("i2i.storage.location.HICCUP_SECONDS", 5)
+    file.write(b"x")
+    assert file.read() == b"x"
+
+
+def test_a_web_page_is_not_taken_for_the_file(web, tmp_path):
+    folder, url = web
+    (folder / "set.zip").mkdir()
+    (folder / "set.zip/index.html").write_text("<p>Too many people have downloaded this file.</p>")
+    with pytest.raises(UserError, match="a web page in place of the file"):
+        download(f"{url}/set.zip", tmp_path / "set.zip", "")
+    assert not (tmp_path / "set.zip").exists()
+
+
+def test_threads_follow_the_cores_that_this_process_may_use(tmp_path):
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(before)})
+    try:
+        assert threads_for(Location.of(tmp_path)) == 1
+    finally:
+        os.sched_setaffinity(0, before)
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):

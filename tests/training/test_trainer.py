@@ -12,6 +12,7 @@ from i2i.methods.registry import METHODS
 from i2i.nn.conv import Conv
 from i2i.training import optimiser
 from i2i.training.gradients import backward
+from tests.gpu.tape import graphs_as_tapes
 from tests.support import EXACT, KINDS, SECOND_CRITIC, start_frechet_early, take_steps, tiny_trainer
 
 both_methods = pytest.mark.parametrize("method", list(METHODS))
@@ -175,9 +176,11 @@ def _work(rank, folder):
     optimiser.BUCKET_BYTES = 2048
     start_frechet_early(pytest.MonkeyPatch())
     for method in KINDS:
-        # Each worker splits its share as its own memory demands.
-        trainer = tiny_trainer(method, replace(EXACT, micro_batch=1 + rank), steps=2)
-        row = take_steps(trainer, 3)
+        # Each worker splits its share as its own memory demands, and only one has a graph.
+        execution = replace(EXACT, micro_batch=1 + rank, cuda_graph=rank == 1)
+        trainer = tiny_trainer(method, execution, steps=2)
+        with graphs_as_tapes():
+            row = take_steps(trainer, 3)
         trainer.check_workers_agree()
         torch.save((row, trainer.state()), folder / f"{method}-{rank}.pt")
 

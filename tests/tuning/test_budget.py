@@ -2,6 +2,7 @@
 
 import math
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,10 +10,12 @@ from i2i.cluster.capacity import Capacity
 from i2i.config import ComputeSettings
 from i2i.errors import UserError
 from i2i.results.records import TrialRecord
+from i2i.settings.loading import load_settings
 from i2i.settings.model import Settings
 from i2i.trial.job import TimeLimit
 from i2i.tuning.allocation import Allocation
 from i2i.tuning.budget import Budget, BudgetAllocator
+from i2i.tuning.search import Search
 
 
 def test_stages_share_by_their_work_and_pass_on_what_they_leave():
@@ -48,3 +51,24 @@ def test_gpus_that_are_not_up_yet_are_asked_for():
         cluster.allocate(ComputeSettings(), workers=5, trials=1)
     unknown = Capacity([{}], most_workers=None)
     assert unknown.allocate(ComputeSettings(device="cuda"), 5, 3) == Allocation(1, 1, 3)
+
+
+@pytest.mark.parametrize(
+    ("flags", "gpus", "gib", "expected"),
+    [
+        ({}, 1, 80, Allocation(1, 0.25, 4)),
+        ({}, 1, 22, Allocation(1, 0.5, 2)),
+        ({"trials": 3}, 1, 80, Allocation(1, 0.33, 3)),
+        ({}, 2, 80, Allocation(1, 0.5, 4)),
+        ({}, 1, 15, Allocation(1, 1, 1)),
+        ({}, 4, 80, Allocation(1, 1, 4)),
+        ({"recipe": "paper"}, 1, 80, Allocation(1, 1, 1)),
+        ({"compute.gpus_per_worker": 1}, 1, 80, Allocation(1, 1, 1)),
+    ],
+)
+def test_compact_trials_that_would_wait_share_a_large_gpu(flags, gpus, gib, expected):
+    settings = load_settings(None, {"trials": 4} | flags)
+    cluster = Capacity([{"CPU": 8, "GPU": gpus}], most_workers=0)
+    runner = SimpleNamespace(allocate=cluster.allocate, call=lambda *_: gib * 2**30)
+    search = Search(settings, None, runner, None, None)
+    assert search._allocate(settings.santa, settings.trials) == expected

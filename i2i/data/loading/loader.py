@@ -11,6 +11,7 @@ from torch import Tensor
 from i2i.data.dataset.cache import Images
 from i2i.data.images.tensors import upload
 from i2i.data.images.transforms import Place
+from i2i.runtime.memory import free_gpu_bytes
 from i2i.storage.prefetch import REMOTE_THREADS, prefetch
 
 RESIDENT_SHARE = 0.2  # Of the GPU's free memory, for one view of the training images.
@@ -31,7 +32,7 @@ class ImagePool:
         needed = sum(self.counts) * self.example.nbytes
         self.crops = any(images.crop for images in domains)
         on_gpu = device.type == "cuda" and not self.crops
-        if on_gpu and needed < RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+        if on_gpu and needed < RESIDENT_SHARE * free_gpu_bytes(device):
             self.make_resident()
 
     def make_resident(self) -> None:

@@ -62,11 +62,11 @@ def show_cost(settings: Settings, plan: list[PlanRow], runner: Runner) -> Cost:
 
 def _time_steps(compute: ComputeSettings, settings: Settings) -> StepTimes:
     """Of one worker's share of the batch. Only the process that times imports torch."""
-    from i2i.runtime.device import Execution, use_cores
+    from i2i.runtime.device import Execution, use_share
     from i2i.runtime.memory import cpu_training_samples
     from i2i.training.bench import time_step
 
-    use_cores(compute)
+    use_share(compute)
     execution = Execution.choose(compute)
     on_gpu, seconds = execution.device.type == "cuda", {}
     for name, method in settings.methods().items():

@@ -49,8 +49,9 @@ class Muon(Optimiser):
         self.first_moment[: self.end].lerp_(gradient, taken * (1 - MOMENTUM))
         rate = rates.muon * taken
         self.flat[: self.end].mul_(1 - WEIGHT_DECAY * rate)
+        descent = -rate
         for weights, momenta in self.batches:
-            weights.addcmul_(orthogonalised(momenta.to(self.precision)).to(rate.dtype), -rate)
+            weights.addcmul_(orthogonalised(momenta.to(self.precision)), descent)
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:

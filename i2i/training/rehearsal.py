@@ -40,7 +40,8 @@ def rehearse(trainer: "Trainer", batch: Tensors) -> list[str]:
     Returns a note on each form that it gave up.
     """
     *tuned, plain = trainer.execution.simpler_forms()
-    notes, compiler_works = [], True
+    notes: list[str] = []
+    compiler_works = True
     expected = _plain_losses(trainer, plain, batch) if tuned else {}
     for form in tuned:
         if form.compile and not compiler_works:

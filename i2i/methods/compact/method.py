@@ -55,7 +55,7 @@ class CompactMethod(Method):
         translator.backbone.load_pretrained()
         self.critic = CompactCritic(settings.compact_width, targets)
         self.statistics = self.frechet = FrechetLoss(targets)
-        self.features = translator.features
+        self.features, self.moments = translator.features, self.frechet.moments
 
     @abstractmethod
     def take_step(self, loop: Updater, *, regularised: bool) -> None:
@@ -72,7 +72,7 @@ class CompactMethod(Method):
 
     def remember(self, loop: Updater, seen: Callable[[Tensors], tuple[Encoded, Encoded]]) -> None:
         """Adds the batch's real images and outputs to the Fréchet loss's statistics."""
-        moments = loop.batch_mean(lambda b: self.frechet.moments(*seen(b), b["target_domain"]))
+        moments = loop.batch_mean(lambda b: self.moments(*seen(b), b["target_domain"]))
         self.frechet.remember(moments, loop.scalars["warming_up"])
 
     def translate(

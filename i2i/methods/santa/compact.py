@@ -14,7 +14,7 @@ from i2i.data.loading.sampler import StepSampler
 from i2i.methods.base import Adam, Tensors, Updater, frozen, shared
 from i2i.methods.compact.critic import critic_terms, generator_term, joined
 from i2i.methods.compact.generator import CompactTranslator, Encoded
-from i2i.methods.compact.method import LENGTH_PATCH, CompactMethod, length, shifted
+from i2i.methods.compact.method import LENGTH_PATCH, CompactMethod, Translated, length, shifted
 from i2i.methods.feature_critic import logistic
 from i2i.methods.resnet_gan import pick_unpaired
 from i2i.methods.santa import change_map, path
@@ -45,7 +45,7 @@ class CompactSanta(CompactMethod):
     """
 
     translator_class = CompactSantaTranslator
-    compiled = ("features", "translate", "critic_terms", "gan_term", "regularisers")
+    compiled = ("features", "translate", "critic_terms", "moments", "output_terms", "regularisers")
 
     def __init__(
         self,
@@ -69,19 +69,8 @@ class CompactSanta(CompactMethod):
         fake = shared(lambda b: self.translate(x(b), torch.ones_like(b["above"]), b, openness(b)))
 
         def generator_terms(batch: Tensors) -> Tensors:
-            seen, change, excess = fake(batch)
-            changed = change_map.changed(change)
-            # The Fréchet loss refines what is changed. Elsewhere it would paint ghosts.
-            in_pixels = F.interpolate(changed, scale_factor=LENGTH_PATCH)
-            refined = shifted(in_pixels, batch["fake_shift"])
-            return {
-                "gan": self.gan_term(seen),
-                "frechet": self.frechet(seen, batch["target_domain"], refined),
-                "length": length(change),
-                "stray": ((1 - openness(batch)) * change.abs()).mean(),
-                "map": F.binary_cross_entropy_with_logits(where(batch), changed),
-                "range": excess,
-            } | (self.regularisers(x(batch), y(batch), batch) if regularised else {})
+            terms = self.output_terms(fake(batch), where(batch), openness(batch), batch)
+            return terms | (self.regularisers(x(batch), y(batch), batch) if regularised else {})
 
         loop.update("critic", ["critic"], lambda b: self.critic_terms(joined(y(b), fake(b).seen)))
         self.remember(loop, lambda batch: (y(batch), fake(batch).seen))
@@ -101,9 +90,22 @@ class CompactSanta(CompactMethod):
 
         return critic_terms(self.critic(real_then_fake), loss)
 
-    def gan_term(self, fake: Encoded) -> Tensor:
-        """Returns the generator's adversarial loss."""
-        return generator_term(self.critic(fake), lambda logits: logistic(logits, 1))
+    def output_terms(
+        self, fake: Translated, where: Tensor, openness: Tensor, batch: Tensors
+    ) -> Tensors:
+        """Returns the generator's terms of every step. `where` is the change map's logits."""
+        seen, change, excess = fake
+        changed = change_map.changed(change)
+        # The Fréchet loss refines what is changed. Elsewhere it would paint ghosts.
+        refined = shifted(F.interpolate(changed, scale_factor=LENGTH_PATCH), batch["fake_shift"])
+        return {
+            "gan": generator_term(self.critic(seen), lambda logits: logistic(logits, 1)),
+            "frechet": self.frechet(seen, batch["target_domain"], refined),
+            "length": length(change),
+            "stray": ((1 - openness) * change.abs()).mean(),
+            "map": F.binary_cross_entropy_with_logits(where, changed),
+            "range": excess,
+        }
 
     def regularisers(self, x: Encoded, y: Encoded, batch: Tensors) -> Tensors:
         """Returns the target's reconstruction, and the path's energy in the image and two hidden

@@ -40,6 +40,7 @@ class CompactSrit(CompactMethod):
         "styles",
         "translate",
         "critic_terms",
+        "moments",
         "generator_terms",
         "regularisers",
     )

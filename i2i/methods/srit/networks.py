@@ -14,6 +14,7 @@ from i2i.methods.srit.settings import SritSettings
 from i2i.methods.translator import StyledTranslator, TileStage
 from i2i.nn.conv import Conv, ConvThenPool, RepeatThenConv
 from i2i.nn.norm import AdaIN, AffineNorm, upcast
+from i2i.nn.resample import nearest_up
 
 SLOPE = 0.2
 UNIT_VARIANCE = 1 / math.sqrt(2)
@@ -91,7 +92,7 @@ class DecoderBlock(nn.Module):
         branch = self.conv2(lrelu(self.norm2(branch, style)))
         shortcut = self.shortcut(x)
         if self.up:
-            shortcut = F.interpolate(shortcut, scale_factor=2, mode="nearest")
+            shortcut = nearest_up(shortcut)
         return (shortcut + branch) * UNIT_VARIANCE
 
 

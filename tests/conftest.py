@@ -19,9 +19,9 @@ from infra.local_s3 import s3_environment, start_s3
 from infra.processes import Server
 from tests.flaky_store import FlakyStore
 from tests.reference import SANTA, authors_weights, srit_checkpoint
-from tests.support import start_frechet_early, storage_environment
+from tests.support import start_frechet_early, storage_environment, sweep_in_this_process
 
-LONG_KINDS = ("e2e", "faults")
+LONG_KINDS = ("tuned", "e2e", "faults")
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # Each core has a test process of its own.
     torch.set_num_threads(1)
@@ -81,11 +81,12 @@ def flaky_store(bucket):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Leaves out the long kinds of test, unless `-m` names one of a test's kinds."""
+    """Leaves out the long kinds of test, unless `-m` or `-k` names one of a test's kinds."""
+    named = f"{config.option.markexpr} {config.option.keyword}"
 
     def is_wanted(item):
         kinds = [kind for kind in LONG_KINDS if item.get_closest_marker(kind)]
-        return not kinds or any(kind in config.option.markexpr for kind in kinds)
+        return not kinds or any(kind in named for kind in kinds)
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
@@ -131,7 +132,7 @@ def web(tmp_path, monkeypatch):
 @pytest.fixture
 def in_this_process(monkeypatch):
     """Whole sweeps without Ray, which adds half a minute to each trial. Other tests have it."""
-    monkeypatch.setenv("I2I_RUNNER", "process")
+    sweep_in_this_process(monkeypatch)
 
 
 @pytest.fixture(scope="session")

@@ -31,6 +31,7 @@ PROGRAMS = Path(sys.executable).parent
 CPU = torch.device("cpu")
 EXACT = Execution(CPU, torch.float64)
 SIZE = 32
+SMALLEST_INCEPTION_SIDE = 75
 CARVING = EvaluationSettings()
 TINY = {
     "santa": {"width": 4, "batch_size": 2, "steps": 4, "evaluations": 2},
@@ -75,6 +76,15 @@ def start_frechet_early(patch):
     """Lets the compact networks' Fréchet loss act within a test's few steps."""
     patch.setattr("i2i.methods.compact.frechet.FIRST_STEP", 1)
     patch.setattr("i2i.methods.compact.frechet.REFRESH_EVERY", 2)
+
+
+def sweep_in_this_process(patch):
+    """Leaves out Ray, and shows Inception small pictures. The tests of its scores do neither."""
+    patch.setenv("I2I_RUNNER", "process")
+    patch.setattr("i2i.metrics.networks.features.INCEPTION_SIDE", SMALLEST_INCEPTION_SIDE)
+    patch.setattr(
+        "torch_fidelity.FeatureExtractorInceptionV3.INPUT_IMAGE_SIZE", SMALLEST_INCEPTION_SIDE
+    )
 
 
 def take_steps(trainer, count):

@@ -18,7 +18,7 @@ SHRUNK = {
     "sweep": TINY | {"size": SIZE, "trials": 1, "evaluation": FEW_SAMPLES},
     "bench": TINY | {"size": SIZE, "evaluation": FEW_SAMPLES},
 }
-SHRUNK["train"] = SHRUNK["sweep"]
+SHRUNK |= {"train": SHRUNK["sweep"], "check": TINY | {"size": SIZE}}
 FILE_SETTINGS = ("evaluation.weights.", "evaluation.segmenter")  # Their paths are made absolute.
 
 

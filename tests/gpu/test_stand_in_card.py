@@ -32,7 +32,7 @@ from tests.gpu.stand_in import L4, T4
 from tests.support import KINDS, draw_folders, method_of, shard_in_process, tiny_settings
 
 pytestmark = [
-    pytest.mark.slow,
+    pytest.mark.tuned,
     pytest.mark.skipif(not stand_in.RUNTIME_HEADERS.exists(), reason="torch is not for CUDA 13"),
 ]
 EAGER = ComputeSettings(compile=False)

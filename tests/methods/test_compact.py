@@ -233,7 +233,7 @@ def test_effort_multiplies_the_arithmetic(method):
     def arithmetic(effort):
         settings = getattr(load_settings(None, {"effort": effort}), method)
         # One small crop stands for all, and float64 keeps to operators that torch can count.
-        trainer = Trainer(settings.with_values({"batch_size": 1}), 64, 2, two_domains, EXACT)
+        trainer = Trainer(settings.with_values({"batch_size": 1}), 32, 2, two_domains, EXACT)
         trainer.prepare(next(trainer.batches()))
         with FlopCounterMode(display=False) as counter:
             take_steps(trainer, settings.regularise_every)

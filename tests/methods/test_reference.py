@@ -232,7 +232,7 @@ def test_bfloat16_stays_near(method, either_form):
     assert_near_in_bfloat16(STEPS[method](Execution(CPU, torch.bfloat16))[1])
 
 
-@pytest.mark.e2e
+@pytest.mark.tuned
 @pytest.mark.usefixtures("two_threads")
 @pytest.mark.parametrize("method", STEPS)
 def test_the_tuned_step_stays_near(method):

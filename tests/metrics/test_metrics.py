@@ -131,10 +131,10 @@ def test_score_follows_the_stargan_protocol(pretrained, tmp_path, capsys, monkey
 
 @pytest.mark.slow
 def test_structure_sees_the_scene_and_not_its_colours(pretrained):
-    dino, scenes = Dino(DINO.find(), CPU), [scenes.scene("any", "any", index) for index in range(4)]
+    dino, drawn = Dino(DINO.find(), CPU), [scenes.scene("any", "any", index) for index in range(4)]
     summer, autumn = (
         dino.tokens(
-            torch.tensor(np.stack([scenes.paint(scene, domain) for scene in scenes]))
+            torch.tensor(np.stack([scenes.paint(scene, domain) for scene in drawn]))
         ).patches
         for domain in ("summer", "autumn")
     )

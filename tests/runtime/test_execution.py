@@ -65,7 +65,7 @@ def test_the_norm_stays_accurate_on_a_large_image():
     assert (instance_norm(x) - torch.nn.functional.instance_norm(x.double())).abs().mean() < 0.005
 
 
-@pytest.mark.slow
+@pytest.mark.tuned
 def test_without_a_compiler_the_step_runs_eagerly(tmp_path):
     bare = os.environ | {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, REPOSITORY / "pipelines/sweep.py", "--method=santa", "--dry-run"]
@@ -85,7 +85,7 @@ print(torch._dynamo.utils.counters["inductor"]["fxgraph_cache_miss"])
 """
 
 
-@pytest.mark.slow
+@pytest.mark.tuned
 def test_another_node_takes_the_compilation_from_storage(bucket, tmp_path):
     def graphs_compiled(node, length):
         own = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / node), "TORCHINDUCTOR_VEC_ISA_OK": "1"}
@@ -97,7 +97,7 @@ def test_another_node_takes_the_compilation_from_storage(bucket, tmp_path):
     assert graphs_compiled("second", 5) == 0
 
 
-@pytest.mark.slow
+@pytest.mark.tuned
 @torch.no_grad()
 def test_a_compiled_translator_takes_full_and_short_batches():
     plain, quick = (
@@ -112,7 +112,7 @@ def test_a_compiled_translator_takes_full_and_short_batches():
 
 
 @pytest.mark.slow
-def test_bench_times_each_kind_of_work_both_ways(pretrained, capsys, monkeypatch):
+def test_bench_times_each_kind_of_work_both_ways(pretrained, in_this_process, capsys, monkeypatch):
     monkeypatch.setattr("i2i.workflows.bench.INGEST_IMAGES", 16)
     precisions, both = [], Bench._both
 
@@ -143,7 +143,7 @@ def test_a_dry_run_multiplies_the_plan_by_a_timed_step(capsys, monkeypatch, tmp_
     assert result["plan"] and result["hours"] is None
 
 
-@pytest.mark.slow
+@pytest.mark.tuned
 @pytest.mark.parametrize(
     ("method", "more"),
     [

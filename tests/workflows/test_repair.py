@@ -30,6 +30,7 @@ from tests.support import (
     draw_folders,
     refusal,
     shard_in_process,
+    sweep_in_this_process,
 )
 
 pytestmark = pytest.mark.slow
@@ -47,7 +48,7 @@ def original(pretrained, tmp_path_factory):
     home = tmp_path_factory.mktemp("original")
     draw_folders(home / "photos", {"summer": 8, "winter": 8})
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("I2I_RUNNER", "process")
+        sweep_in_this_process(patch)
         main(command(home))
     return home
 

@@ -21,7 +21,7 @@ NOISE_STRIDE = 8
 REACH = 384
 """No pixel further away than this changes an output pixel. The fixed noise repeats after it."""
 TILE_SIDE = 3 * REACH  # A multiple of the noise's period, so every tile starts where it does.
-MARGIN = BACKBONE_STRIDE // 2
+MARGIN = BACKBONE_STRIDE
 JOIN_GAIN = 0.7  # For each of two maps that are added.
 
 
@@ -122,7 +122,9 @@ class CompactTranslator(Translator):
 
         A generator can tell where its input ends, and tends to learn marks that it paints there.
         """
-        return self.features(F.pad(images, [MARGIN] * 4, mode="reflect"))
+        for _ in range(2):  # In halves, since a mirrored margin must be narrower than the image.
+            images = F.pad(images, [MARGIN // 2] * 4, mode="reflect")
+        return self.features(images)
 
     @abstractmethod
     def change(

@@ -105,7 +105,7 @@ class SritSettings(TwoRecipeSettings):
         return values
 
     def default_space(self) -> dict[str, Range]:
-        # The softmax form's gradients are far smaller. docs/quality.md has the measurements.
+        # The softmax form's gradients are far smaller. docs/benchmarks.md has the figures.
         low, high = (0.1, 100) if self.npmi == "softmax" else (0.01, 1)
         return {
             "lambda_npmi": Range(low=low, high=high, log=True),

@@ -23,6 +23,7 @@ from i2i.nn.torch_files import read_checkpoint
 from i2i.runtime.environment import hidden_package
 from i2i.storage.weights import WeightsFile
 
+INCEPTION_SIDE = 299
 DINO_PATCH = 14
 DINO_GRID = 16
 DINO_TO_TIMM: Rules = [
@@ -82,7 +83,7 @@ class FeatureNetwork(ABC):
 class Inception(FeatureNetwork):
     """The features of torchvision's Inception-v3."""
 
-    resize = "bilinear to 299"
+    resize = f"bilinear to {INCEPTION_SIDE}"
 
     def __init__(self, weights: WeightsFile, device: torch.device) -> None:
         super().__init__(weights, device)
@@ -98,7 +99,7 @@ class Inception(FeatureNetwork):
 
     def __call__(self, pixels: Tensor) -> Tensor:
         # A GPU's TF32 leaves FID as it is. bfloat16 would move it by more than half a percent.
-        return self.network(_prepare(pixels.to(self.device), 299))
+        return self.network(_prepare(pixels.to(self.device), INCEPTION_SIDE))
 
 
 class TensorFlowInception(FeatureNetwork):

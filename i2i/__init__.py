@@ -1,19 +1,20 @@
 """Folders of unpaired images in, tuned image-to-image models out."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from i2i.errors import UserError
 
 if TYPE_CHECKING:
-    from i2i.api import load
+    from i2i.api.models import LoadedModel, load
+    from i2i.api.sweeps import BestModel, Sweep, open_sweep, sweep, train
 
-__all__ = ["UserError", "load"]
+__all__ = ["BestModel", "LoadedModel", "Sweep", "UserError", "load", "open_sweep", "sweep", "train"]
 
 
 def __getattr__(name: str) -> Any:
-    """`load` brings torch with it, which the quick commands must not wait for."""
-    if name != "load":
+    """Imports a name when it is first used, since the quick commands must not wait for torch."""
+    if name not in __all__:
         raise AttributeError(f"module 'i2i' has no attribute {name!r}")
-    from i2i.api import load
-
-    return load
+    module = "models" if name in ("load", "LoadedModel") else "sweeps"
+    return getattr(import_module(f"i2i.api.{module}"), name)

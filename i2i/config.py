@@ -22,6 +22,9 @@ Name = Annotated[str, Field(pattern=r"^\w[\w .+-]{0,99}$")]
 Colour = Annotated[str, Field(pattern="^[0-9a-fA-F]{6}$")]
 ProtocolName = Literal["stargan", "fidelity", "dino"]
 Fit = Literal["square", "short_side", "native"]
+Role = Literal["train", "validation", "test"]
+Carved = dict[str, dict[Role, list[str]]]
+"""The start of the hash of each image that is carved from training, by domain and role."""
 MOST_SEEDS = 100
 # In Azure's URIs, what comes before the @ is a container's name.
 CREDENTIALS = re.compile(r"(?<!abfs)(?<!abfss)://[^/]*@|://[^/]*:[^@]*@|://.*[?&#;][\w.-]+=")
@@ -163,6 +166,8 @@ class EvaluationSettings(Section):
     """What a test translates."""
     as_published: bool = False
     """Carve no validation split, watch the test split as it is, and keep the final weights."""
+    refit: bool = False
+    """Train on the validation images too, and keep the final weights. `i2i refit` sets it."""
     held_out_fraction: Annotated[float, Field(gt=0, le=0.3)] = 0.1
     """The share of a domain's training images carved off for a split that the data lacks."""
     validation_images: Annotated[int, Field(ge=2)] = 200
@@ -206,6 +211,11 @@ class EvaluationSettings(Section):
         weights = {name: shortened(file) for name, file in self.weights.items()}
         segmenter = self.segmenter and shortened(self.segmenter)
         return self.model_copy(update={"weights": weights, "segmenter": segmenter})
+
+    @property
+    def keeps_final_weights(self) -> bool:
+        """Whether validations only watch a trial, since their images are not fit to choose by."""
+        return self.as_published or self.refit
 
     @property
     def needs_dino_kid(self) -> bool:

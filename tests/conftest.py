@@ -18,6 +18,7 @@ from i2i.storage.weights import RESNET
 from infra.local_s3 import s3_environment, start_s3
 from infra.processes import Server
 from tests.flaky_store import FlakyStore
+from tests.hub_server import HubServer
 from tests.reference import SANTA, authors_weights, srit_checkpoint
 from tests.support import start_frechet_early, storage_environment, sweep_in_this_process
 
@@ -126,6 +127,14 @@ def web(tmp_path, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield folder, f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with HubServer(tmp_path / "hub") as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
         server.shutdown()
 
 

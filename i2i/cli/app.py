@@ -3,15 +3,19 @@
 import json
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
 from i2i.errors import UserError
 
+if TYPE_CHECKING:
+    from i2i.settings.model import Settings
+
 app = App(
     name="i2i",
     help="Turns folders of unpaired images into tuned image-to-image models.",
+    help_epilogue="`--verbose` also prints the log: tracebacks, and Ray's own output.",
     help_format="markdown",
     suppress_keyboard_interrupt=False,
     default_parameter=Parameter(negative=()),
@@ -22,6 +26,8 @@ Overwrite = Annotated[bool, Parameter(help="Also replace files that i2i did not 
 Channels = Annotated[
     str | None, Parameter(help="The one or three channels to use of TIFF files, as in 1,2,3.")
 ]
+DryRun = Annotated[bool, Parameter(help="Print the plan and its cost, and stop.")]
+Name = Annotated[str | None, Parameter(help="By default made from the data and the settings.")]
 Config = Annotated[str | None, Parameter(help="A YAML file of settings.")]
 Storage = Annotated[
     str | None, Parameter(help="Folder or URI for results. By default $I2I_STORAGE, then ./runs.")
@@ -44,6 +50,14 @@ def channel_numbers(text: str | None) -> tuple[int, ...] | None:
     if not re.fullmatch(r"[1-9]\d{0,3}((, ?[1-9]\d{0,3}){2})?", text):
         raise UserError(f"--channels takes one or three numbers from 1 up, not {text!r}.")
     return tuple(map(int, text.split(",")))
+
+
+def run_or_plan(settings: "Settings", dry_run: bool, as_json: bool) -> None:
+    """Runs a sweep with these settings, or only prints its plan."""
+    from i2i.workflows.sweep import plan_sweep, run_sweep
+
+    result = plan_sweep(settings) if dry_run else run_sweep(settings)
+    finish(result.model_dump(), as_json)
 
 
 def finish(result: Mapping[str, Any], as_json: bool) -> None:

@@ -1,5 +1,6 @@
 """The commands that score folders and convert models. They start no Ray."""
 
+import re
 from typing import Annotated
 
 from cyclopts import Parameter, validators
@@ -14,7 +15,10 @@ from i2i.cli.app import (
     channel_numbers,
     finish,
 )
+from i2i.errors import UserError
 
+MOST_CHANGED = 3
+MOST_EXPORTED_SIDE = 2048  # Its check runs the whole image in one pass.
 Side = Annotated[int, Parameter(validator=validators.Number(gte=1, lte=4096))]
 
 
@@ -25,11 +29,13 @@ def score(
     /,
     *,
     inputs: str | None = None,
+    out: str | None = None,
     protocol: ProtocolName = "stargan",
     weights: str | None = None,
     size: Side = 256,
     channels: Channels = None,
     device: Device = "auto",
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """FID, KID, colour distance and other scores between two folders of images.
@@ -39,6 +45,7 @@ def score(
         fake: Folder or URI of the images to score.
         inputs: The images that those were translated from, under the same names. It adds
             `structure`, and the scores of the untranslated images.
+        out: With `--inputs`, a .csv file for each output's own `structure`.
         protocol: The features in which they are compared.
         weights: A file with that protocol's network, in place of its download.
         size: The side to which the images are first resized.
@@ -47,13 +54,18 @@ def score(
     from i2i.metrics.display import score_grid
     from i2i.metrics.folders import score_folders
     from i2i.metrics.scores import UNTRANSLATED
+    from i2i.report.spreadsheet import as_csv
     from i2i.runtime.device import choose_device
     from i2i.storage.location import Location
     from i2i.terminal.output import say, show_rejected, show_table
 
+    if out and not (inputs and out.lower().endswith(".csv")):
+        raise UserError("--out takes a file that ends in .csv, and needs --inputs.")
+    if out and not overwrite and Location.of(out).exists():
+        raise UserError(f"{Location.of(out)} exists. Use another --out, or add --overwrite.")
     folders = Location.of(real), Location.of(fake)
     settings = EvaluationSettings(protocol=protocol, weights={protocol: weights} if weights else {})
-    scores, untranslated, used, rejected = score_folders(
+    scores, untranslated, used, rejected, images = score_folders(
         *folders,
         size,
         settings,
@@ -67,7 +79,14 @@ def score(
     show_table(headings, rows)
     if used.caveat:
         say(used.caveat)
-    details = {"protocol": used.model_dump(), "rejected": [r.model_dump() for r in rejected]}
+    if images:
+        worst = (f"{row['output']} ({row['structure']:.3f})" for row in images[:MOST_CHANGED])
+        say(f"Structure changed most in: {', '.join(worst)}")
+    if out:
+        Location.of(out).write(as_csv(images))
+        say(f"Each image's score is in {Location.of(out)}")
+    details: dict[str, object] = {"images": images} if images else {}
+    details |= {"protocol": used.model_dump(), "rejected": [r.model_dump() for r in rejected]}
     details |= {name: each.model_dump(exclude_unset=True) for name, each in baseline.items()}
     finish(scores.model_dump(exclude_unset=True) | details, as_json)
 
@@ -109,22 +128,37 @@ def export(
     *,
     out: str,
     method: str | None = None,
+    size: str | None = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Write a model as ONNX, with free batch, height and width, and check it against torch.
+    """Write a model as ONNX, and check it against torch.
 
     Args:
         model: Folder or URI of the model, or of a sweep for its best.
         out: The .onnx file. A model with styles has two more, which go beside it.
         method: Which of a sweep's models, if it has two.
+        size: Take one image of this size, as OpenCV needs: 256, or WIDTHxHEIGHT. By default the
+            batch, the height and the width are free.
     """
     from i2i.models.export import export_model
     from i2i.results.pull import find_model
     from i2i.storage.location import Location
     from i2i.terminal.output import say
 
-    differences = export_model(find_model(Location.of(model), method), Location.of(out), overwrite)
+    shape = _height_and_width(size) if size else None
+    folder = find_model(Location.of(model), method)
+    differences = export_model(folder, Location.of(out), overwrite, shape)
     for file, difference in differences.items():
         say(f"{file}: within {difference:.1g} of torch")
     finish({"files": list(differences), "difference": max(differences.values())}, as_json)
+
+
+def _height_and_width(size: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,9})(?:[xX×](\d{1,9}))?", size)
+    height, width = (int(found[2] or found[1]), int(found[1])) if found else (0, 0)
+    if not 1 <= min(height, width) <= max(height, width) <= MOST_EXPORTED_SIDE:
+        raise UserError(
+            f"--size takes a side or WIDTHxHEIGHT, from 1 to {MOST_EXPORTED_SIDE}, not {size!r}."
+        )
+    return height, width

@@ -1,18 +1,25 @@
 """The commands that take settings."""
 
-from typing import TYPE_CHECKING, Annotated, Literal, get_args
+from typing import Annotated, Literal, get_args
 
 from cyclopts import Parameter, validators
 
-from i2i.cli.app import Config, Flags, Json, Overwrite, ProtocolName, Storage, app, finish
-from i2i.errors import UserError
-
-if TYPE_CHECKING:
-    from i2i.settings.model import Settings
+from i2i.cli.app import (
+    Config,
+    DryRun,
+    Flags,
+    Json,
+    Name,
+    Overwrite,
+    ProtocolName,
+    Storage,
+    app,
+    finish,
+    run_or_plan,
+)
 
 Data = Annotated[str, Parameter(help="Folder, archive or URI of the images, or public:NAME.")]
-Name = Annotated[str | None, Parameter(help="By default made from the data and the settings.")]
-DryRun = Annotated[bool, Parameter(help="Print the plan and its cost, and stop.")]
+BothDirections = Annotated[bool, Parameter(help="Also train a one-way method the other way.")]
 Work = Literal["step", "translation", "evaluation", "ingest"]
 BENCH_UNITS = {"ms": 1, "plain_ms": 1, "peak_gpu_bytes": 2**30, "gradient_bytes": 10**6}
 
@@ -25,6 +32,7 @@ def sweep(
     storage: Storage = None,
     name: Name = None,
     method: str | None = None,
+    both_directions: BothDirections = False,
     dry_run: DryRun = False,
     as_json: Json = False,
     **flags: Flags,
@@ -35,13 +43,11 @@ def sweep(
         data: Folder, archive or URI of the images, or public:NAME.
         method: A method's name, from docs/methods.md. By default the two main ones.
     """
-    from i2i.settings.loading import load_settings
-    from i2i.workflows.planning.fine_tuning import inherited
+    from i2i.workflows.planning.launch_settings import launch_settings
 
     named = {"data": data, "storage": storage, "name": name, "method": method}
-    settings = load_settings(config, flags | named, inherit=inherited, demo_without_data=True)
-
-    _run(settings, dry_run, as_json)
+    given = flags | named | {"both_directions": both_directions or None}
+    run_or_plan(launch_settings(config, given, searches=True), dry_run, as_json)
 
 
 @app.command(sort_key=2)
@@ -52,6 +58,7 @@ def train(
     storage: Storage = None,
     name: Name = None,
     method: str | None = None,
+    both_directions: BothDirections = False,
     dry_run: DryRun = False,
     as_json: Json = False,
     **flags: Flags,
@@ -62,23 +69,11 @@ def train(
         data: Folder, archive or URI of the images, or public:NAME.
         method: A method's name, from docs/methods.md.
     """
-    from i2i.methods.registry import METHODS
-    from i2i.settings.loading import load_settings
-    from i2i.workflows.planning.fine_tuning import inherited
+    from i2i.workflows.planning.launch_settings import launch_settings
 
     named = {"data": data, "storage": storage, "name": name, "method": method}
-    settings = load_settings(config, flags | named, inherit=inherited)
-    if settings.data is None or (settings.method == "all" and not settings.start_from):
-        raise UserError(f"Say what to train: i2i train --method {'|'.join(METHODS)} --data FOLDER")
-
-    _run(settings.without_search(), dry_run, as_json)
-
-
-def _run(settings: "Settings", dry_run: bool, as_json: bool) -> None:
-    from i2i.workflows.sweep import plan_sweep, run_sweep
-
-    result = plan_sweep(settings) if dry_run else run_sweep(settings)
-    finish(result.model_dump(), as_json)
+    given = flags | named | {"both_directions": both_directions or None}
+    run_or_plan(launch_settings(config, given, searches=False), dry_run, as_json)
 
 
 @app.command(name="ingest", sort_key=3)

@@ -31,22 +31,27 @@ def translate(
     blend: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=1))] = 0.5,
     strip: Frames | None = None,
     animate: Frames | None = None,
-    scale: Literal["trained", "native"] = "trained",
+    scale: str = "trained",
+    file_format: Annotated[
+        Literal["same", "png", "jpg", "webp", "tiff"] | None, Parameter(name="--format")
+    ] = None,
+    quality: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=100))] = 95,
+    copy_other_files: bool = False,
     precision: Literal["auto", "bfloat16", "float32"] = "auto",
     channels: Channels = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Translate an image or a tree of images. Each output has its input's size and depth.
+    """Translate an image, a video or a tree of them. Each output has its input's size and depth.
 
     As a job on a cluster, with URIs for all three places, it uses the workers. If it is
     interrupted, the same command continues it.
 
     Args:
         model: Folder or URI of the model, or of a sweep for its best.
-        source: An image, or a folder of them.
-        out: The folder for the outputs.
+        source: An image or a video, or a folder of them.
+        out: The folder for the outputs. For one input it may be a file, such as one.jpg.
         method: Which of a sweep's models, if it has two.
         to: The target domain, if the model has more than one.
         from_domain: The images' domain, where the possible ones have different 16-bit ranges.
@@ -59,18 +64,27 @@ def translate(
         blend: The second style's share.
         strip: This many steps side by side, along the path or between the two styles.
         animate: The same as the frames of a GIF.
-        scale: The network sees the image scaled as in training, or with `native` as it is.
+        scale: The network sees the image scaled as in training, with `native` as it is, or with a
+            number as if it had been trained at that size.
+        file_format: The format of still images. By default PNG; `same` keeps each input's.
+        quality: Of JPEG, WebP and video, from 1 to 100.
+        copy_other_files: Copy labels, masks and all else to the same places among the outputs.
         precision: The convolutions' type. `auto` is bfloat16 where the hardware has it.
             16-bit images always get float32.
     """
     from i2i.config import ComputeSettings
-    from i2i.inference.translate import StyleChoice, TranslationRequest
+    from i2i.inference.model import checked_scale
+    from i2i.inference.other_files import counted
+    from i2i.inference.request import StyleChoice, TranslationRequest
     from i2i.results.pull import find_model
     from i2i.storage.location import Location
     from i2i.terminal.output import say, show_rejected
-    from i2i.workflows.translate import translate_all
+    from i2i.workflows.translate import OutputRules, names_a_file, translate_all
 
+    single_file = names_a_file(Location.of(source), out)
     for one, other, both in (
+        ("--samples", "a file as --out", samples > 1 and single_file),
+        ("--animate", "--format", animate and file_format),
         ("--strip", "--animate", strip and animate),
         ("--samples", "--reference", samples > 1 and reference),
         ("--blend-seed", "--blend-reference", blend_seed is not None and blend_reference),
@@ -91,8 +105,10 @@ def translate(
         blend=blend,
         frames=strip or animate or 1,
         animated=bool(animate),
-        native=scale == "native",
+        scale=checked_scale(int(scale) if scale.isdecimal() and len(scale) < 9 else scale),
         channels=picked,
+        format=file_format,
+        quality=quality,
     )
     compute, folder = ComputeSettings(device=device, precision=precision), Location.of(out)
     seeds = range(seed, seed + samples) if samples > 1 else ()
@@ -100,14 +116,21 @@ def translate(
         folder / f"seed-{n}": replace(request, choice=StyleChoice(n % 2**32)) for n in seeds
     }
     keep = [Location.of(file) for file in (reference, blend_reference) if file]
-    written, rejected = translate_all(
-        requests or {folder: request}, Location.of(source), compute, keep, overwrite
+    rules = OutputRules(keep, overwrite, copy_other_files, single_file)
+    written, rejected, others = translate_all(
+        requests or {folder: request}, Location.of(source), compute, rules
     )
-    say(f"Wrote {written:,} image(s) to {folder}")
+    say(f"Wrote {written:,} translation(s) to {folder}")
+    if others and copy_other_files:
+        say(f"Copied {counted(others)}.")
+    elif others:
+        say(f"Passed over {counted(others)}. --copy-other-files copies them.")
     show_rejected(rejected)
     result = {
         "out": str(folder),
         "written": written,
+        "copied": len(others) if copy_other_files else 0,
+        "passed_over": 0 if copy_other_files else len(others),
         "rejected": [r.model_dump() for r in rejected],
     }
     errors = [f"{len(rejected)} file(s) could not be read."] if rejected else []

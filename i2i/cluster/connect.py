@@ -1,35 +1,34 @@
 """The Ray cluster that `RAY_ADDRESS` names, as under `ray job submit`, or else an embedded one."""
 
-import logging
 import os
 import secrets
 import shutil
 import site
 import sys
 import tempfile
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import ray
 
-from i2i.cluster import is_embedded
+from i2i.cluster import internals, is_embedded
+from i2i.cluster.output import output_to_log
 from i2i.errors import UserError
 from i2i.runtime.environment import environment
 
-QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+LOGGING: dict[str, Any] = {"log_to_driver": True, "configure_logging": False}
 
 
 def connect(stack: ExitStack) -> None:
     """Connects to Ray, if this process has not yet. Closing `stack` disconnects."""
     if ray.is_initialized():
         return
-    # Ray prints its internal warnings there. They stay in its own logs.
-    stack.enter_context(redirect_stdout(stack.enter_context(Path(os.devnull).open("w"))))  # noqa: SIM115
+    stack.enter_context(output_to_log())
     after_shutdown = stack.enter_context(ExitStack())
     stack.callback(ray.shutdown)
     if not is_embedded():
-        ray.init(**QUIET)
+        ray.init(**LOGGING)
         return
     # Ray's head asks three cloud metadata addresses at start-up, whatever it is told about
     # usage statistics, unless it finds this file in its home. So it gets a home of its own.
@@ -47,9 +46,10 @@ def connect(stack: ExitStack) -> None:
         "NCCL_SOCKET_IFNAME": loopback,
     }
     stack.enter_context(environment(session))
+    stack.enter_context(internals.on_loopback_alone())
     with environment({"HOME": home}):
         context = ray.init(
-            "local", include_dashboard=False, runtime_env={"env_vars": for_workers}, **QUIET
+            "local", include_dashboard=False, runtime_env={"env_vars": for_workers}, **LOGGING
         )
     session_folder = context.address_info["session_dir"]  # type: ignore[attr-defined]
 

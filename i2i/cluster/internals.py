@@ -36,6 +36,25 @@ def autoscaler_config() -> dict[str, Any] | None:
     return None
 
 
+def on_loopback_alone() -> AbstractContextManager[object]:
+    """Applies what the package sets in the environment, in case Ray was imported before it."""
+    return patch.multiple(
+        "ray._private.ray_constants", ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False
+    )
+
+
+def worker_output_to(write: Callable[[str], object]) -> AbstractContextManager[object]:
+    """Hands over each line that Ray would print for its workers and its own processes."""
+
+    def hand_over(batch: dict[str, Any], ignore_prefix: bool) -> None:
+        name = batch.get("actor_name") or batch.get("task_name") or ""
+        origin = f"{name} pid={batch.get('pid')}".strip()
+        for line in batch["lines"]:
+            write(f"({origin}) {line}")
+
+    return patch("ray._private.worker.print_to_stdstream", hand_over)
+
+
 def quiet_tune_callback() -> Any:
     """Returns a stand-in for the callback of Tune's that announces trials at any verbosity."""
     from ray.tune.progress_reporter import TrialProgressCallback

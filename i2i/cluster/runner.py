@@ -23,7 +23,7 @@ class RayRunner(Runner):
 
     def __init__(self) -> None:
         super().__init__()
-        self.is_cluster = not is_embedded()
+        self.is_cluster = ray.is_initialized() or not is_embedded()
 
     @cached_property
     def capacity(self) -> Capacity:

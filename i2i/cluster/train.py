@@ -20,7 +20,9 @@ from i2i.cluster.cleanup import resource_cleaner
 from i2i.cluster.retries import RetryPolicy, is_too_large
 from i2i.config import ComputeSettings
 from i2i.errors import UserError
+from i2i.results.logs import stored_log
 from i2i.storage.location import Location
+from i2i.terminal.log import LOGGER
 from i2i.trial.job import TrialJob
 from i2i.trial.messages import TrialNote, TrialProgress
 from i2i.trial.recorder import TrialRecorder
@@ -44,6 +46,9 @@ def train(job: TrialJob, allocation: Allocation, on_cluster: bool) -> None:
         if internals.is_start_up_timeout(error):
             _tell(f"waits {waiting_for(allocation, job.workers)}")
             continue
+        # A worker that was killed has left no traceback of its own.
+        with stored_log("supervisor", job.folder.logs):
+            LOGGER.error("Ray Train lost the workers of %s.", job.id, exc_info=error)
         if (record := job.record()).ended:
             return
         policy.note_crash(record.step, _lost_nodes())
@@ -174,7 +179,8 @@ def _work(config: dict[str, TrialJob]) -> None:
         with torch.cuda.device(gpu):
             Trial(job, report, watchdog).run()
 
-    watchdog.watch(run)
+    with stored_log(f"worker-{ray.train.get_context().get_world_rank()}", job.folder.logs):
+        watchdog.watch(run)
 
 
 def _cause(error: Exception, failures: list[Exception]) -> str:

@@ -9,8 +9,9 @@ from i2i.cluster.tasks import finished, worker_task
 from i2i.config import ComputeSettings
 from i2i.data.dataset.shards import Rejected
 from i2i.inference.model import Model
+from i2i.inference.request import TranslationRequest
 from i2i.inference.targets import Targets
-from i2i.inference.translate import TranslationRequest, translate_files
+from i2i.inference.translate import translate_files
 from i2i.runtime.device import use_share
 from i2i.storage.prefetch import in_batches
 from i2i.terminal.progress import StageProgress

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from i2i.data.images.limits import UnreadableImage, check_pixels
 from i2i.data.images.tensors import from_pixels, to_levels
 from i2i.data.images.transforms import from_levels, levels, needs_window, resized, with_channels
 from i2i.errors import UserError
+from i2i.inference.detail import with_detail
 from i2i.inference.optimise import optimise_for_inference
 from i2i.inference.tiles import Box, in_tiles
 from i2i.methods.translator import Conditioning, Translator
@@ -24,6 +25,22 @@ from i2i.nn.conv import set_precision
 from i2i.runtime.device import Execution, without_tf32
 from i2i.runtime.memory import inference_batch, untiled_pixels
 from i2i.storage.location import Location
+
+Scale = Literal["trained", "native"] | int
+"""The network sees a picture scaled as in training, as it is, or as if trained at this size."""
+LEAST_SCALE, MOST_SCALE = 16, 16_384
+
+
+def checked_scale(scale: object) -> Scale:
+    """Returns a scale that the user gave, or refuses it."""
+    if isinstance(scale, int | np.integer) and LEAST_SCALE <= scale <= MOST_SCALE:
+        return int(scale)
+    if scale == "trained" or scale == "native":
+        return scale
+    raise UserError(
+        f"The scale is trained, native or a number of pixels from {LEAST_SCALE} to "
+        f"{MOST_SCALE:,}, not {scale!r}."
+    )
 
 
 @dataclass(frozen=True)
@@ -47,6 +64,17 @@ class Style:
             sample_type=(other if theirs else self).format.sample_type,
         )
         return replace(other, code=self.code.lerp(other.code, share), format=blended)
+
+    def in_8_bits(self) -> "Style":
+        """Returns the same style for outputs that show the target's window in 8 bits."""
+        return replace(self, format=DomainFormat(channels=self.format.channels))
+
+    def output_window(self, dtype: np.dtype, input_window: Window | None) -> Window | None:
+        """Returns the window of outputs of this type.
+
+        Signed and fractional values have no full range, so they go back to the range they had.
+        """
+        return self.format.window or (None if dtype == np.uint16 else input_window)
 
 
 @dataclass(frozen=True)
@@ -72,6 +100,12 @@ class Model:
     def batch_size(self) -> int:
         """The most pictures of the trained size that it takes at once."""
         return inference_batch(self.device, self.card.size)
+
+    def together(self, scale: Scale) -> int:
+        """Returns how many pictures to hold for one batch at this scale."""
+        if scale == "native" or (scale == "trained" and self.card.fit == "native"):
+            return 1
+        return self.batch_size if scale == "trained" else inference_batch(self.device, scale)
 
     def style(
         self,
@@ -143,8 +177,8 @@ class Model:
             )
         return windows.pop()
 
-    def prepare(self, picture: np.ndarray, window: Window | None, native: bool) -> np.ndarray:
-        """Returns the picture at the scale that the network was trained at."""
+    def prepare(self, picture: np.ndarray, window: Window | None, scale: Scale) -> np.ndarray:
+        """Returns the picture at the scale at which the network is to see it."""
         if window and needs_window(picture.dtype):
             sample = picture[:: len(picture) // 100 + 1].ravel()
             if np.mean(sample > window[1]) > 0.5 or np.mean(sample < window[0]) > 0.99:
@@ -153,7 +187,10 @@ class Model:
                     f"{window[0]:g} to {window[1]:g} that the model was trained on"
                 )
         view, shape = self.translator.view, (picture.shape[0], picture.shape[1])
-        check_pixels(*(shape := shape if native else view.scaled(*shape)))
+        if isinstance(scale, int):
+            fit = "square" if view.image_format.fit == "square" else "short_side"
+            view = view._replace(size=scale, image_format=view.image_format._replace(fit=fit))
+        check_pixels(*(shape := shape if scale == "native" else view.scaled(*shape)))
         if (
             shape[0] * shape[1] > (most := untiled_pixels(self.device))
             and not self.translator.can_tile
@@ -165,13 +202,30 @@ class Model:
         return resized(picture, shape, view.filter)
 
     @staticmethod
-    def restore(output: np.ndarray, shape: tuple[int, int], style: Style) -> np.ndarray:
-        """Brings an output back to its input's shape.
+    def restore(
+        output: np.ndarray,
+        scaled: np.ndarray,
+        original: np.ndarray,
+        style: Style,
+        window: Window | None = None,
+    ) -> np.ndarray:
+        """Brings the output for a scaled picture to the shape of the original.
 
-        It is clipped, since the filter overshoots and 12-bit values must stay 12-bit.
+        A larger original gives the output its detail, wherever the network has not replaced it.
         """
+        shape, channels = (original.shape[0], original.shape[1]), output.shape[2]
         if output.shape[:2] == shape:
             return output
+        if shape[0] > output.shape[0] or shape[1] > output.shape[1]:
+            target = style.output_window(output.dtype, window)
+            before, after = levels(scaled, channels, window), levels(output, channels, target)
+            result = np.empty((*shape, channels), output.dtype)
+            for rows, band in with_detail(
+                before, after, shape, lambda rows: levels(original[rows], channels, window)
+            ):
+                result[rows] = from_levels(band, output.dtype, target)
+            return result
+        # The filter overshoots, and 12-bit values must stay 12-bit.
         output = resized(output, shape, "bicubic")
         if needs_window(output.dtype) and (window := style.format.window):
             low, high = window if output.dtype.kind == "f" else map(round, window)
@@ -192,8 +246,7 @@ class Model:
         from_8_bits = dtype == np.uint8 and not all(t.window for t in self.card.tones)
         if style.format.window and (from_8_bits or needs_window(dtype)):
             dtype = np.dtype(style.format.sample_type)
-        # Signed and fractional values have no full range, so they go back to the range they had.
-        target_window = style.format.window or (None if dtype == np.uint16 else window)
+        target_window = style.output_window(dtype, window)
         outputs = np.empty((count, height, width, style.format.channels), dtype)
 
         def shown(pixels: np.ndarray) -> Tensor:

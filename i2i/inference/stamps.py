@@ -6,9 +6,8 @@ that someone has edited has no valid stamp, and counts as theirs.
 """
 
 import re
-import zlib
 
-from i2i.data.images.tiff import is_tiff
+from i2i.inference.file_formats import png_chunk
 from i2i.storage.ownership import DIGEST_DIGITS, digest
 
 STAMP = re.compile(rb"i2i ([0-9a-f]{%d}) [0-9a-f]{%d}" % (DIGEST_DIGITS, DIGEST_DIGITS))
@@ -21,7 +20,7 @@ def origin_for(job: str, input_file: bytes) -> str:
 
 
 def stamped(image_file: bytes, origin: str) -> bytes:
-    """Returns the PNG, GIF or TIFF file with a stamp at its end, where readers pass over it."""
+    """Returns the image or video file with a stamp at its end, where readers pass over it."""
     comment, marker = _comment(image_file, f"i2i {origin} {digest(image_file)}".encode())
     end = len(image_file) - marker
     return image_file[:end] + comment + image_file[end:]
@@ -41,7 +40,12 @@ def _comment(image_file: bytes, text: bytes) -> tuple[bytes, int]:
     """The text as a comment in the file's format, and the length of its end marker."""
     if image_file.startswith(b"GIF"):
         return b"\x21\xfe" + bytes([len(text)]) + text + b"\0", 1
-    if is_tiff(image_file):
-        return text, 0
-    chunk = b"tEXtComment\0" + text
-    return (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4), 12
+    if image_file.startswith(b"\x89PNG"):
+        return png_chunk(b"tEXt", b"Comment\0" + text), 12
+    if image_file.startswith(b"\xff\xd8"):
+        return b"\xff\xfe" + (len(text) + 2).to_bytes(2) + text, 2
+    if image_file[4:8] == b"ftyp":  # MP4 and QuickTime.
+        return (len(text) + 8).to_bytes(4) + b"free" + text, 0
+    if image_file.startswith(b"\x1a\x45\xdf\xa3"):  # Matroska and WebM.
+        return b"\xec" + bytes([0x80 | len(text)]) + text, 0
+    return text, 0  # The other formats say where their data ends.

@@ -10,7 +10,7 @@ from i2i.data.images.limits import UnreadableImage
 from i2i.data.loading.folders import READ_ERRORS, read_file
 from i2i.errors import UserError
 from i2i.inference.stamps import origin_for, origin_of
-from i2i.storage.location import File, Location
+from i2i.storage.location import Location
 from i2i.storage.prefetch import prefetch, threads_for
 
 Targets = dict[Location, Location]
@@ -19,19 +19,15 @@ Targets = dict[Location, Location]
 
 def output_names(
     source: Location,
-    files: list[File] | None,
+    paths: Sequence[str] | None,
     out: Location,
     ending_of: Callable[[Location], str],
-    keep: Sequence[Location],
 ) -> Targets:
-    """Returns each input's output file, and refuses to put one over an input.
+    """Returns each input's output file in the folder `out`.
 
-    `files` are the images in `source`, unless it is a single file. `keep` are other inputs.
+    `paths` are the files to translate in `source`, unless it is a single file.
     """
-    if files is None:
-        inputs = {source.name: source}
-    else:
-        inputs = {file.path: source / file.path for file in files}
+    inputs = {source.name: source} if paths is None else {path: source / path for path in paths}
     endings = {path: ending_of(file) for path, file in inputs.items()}
     names = {path: str(PurePosixPath(path).with_suffix(endings[path])) for path in inputs}
     # cat.jpg and cat.png keep their extensions, as cat.jpg.png and cat.png.png.
@@ -40,14 +36,21 @@ def output_names(
         if longer.items() <= names.items():  # They differ by letter case alone.
             break
         names |= longer
-    targets = {file: out / names[path] for path, file in inputs.items()}
+    return {file: out / names[path] for path, file in inputs.items()}
+
+
+def check_spares_inputs(targets: Targets, keep: Sequence[Location]) -> None:
+    """Refuses to put an output over an input. `keep` are inputs that have no output."""
     originals = {_resolved(file) for file in (*targets, *keep)}
     for target in targets.values():
         if _resolved(target) in originals:
             raise UserError(f"{target} is an input and would be overwritten. Use another --out.")
-    if files is not None and f"{_resolved(out)}/".startswith(f"{_resolved(source)}/"):
+
+
+def check_lies_outside(out: Location, source: Location) -> None:
+    """Refuses an output folder inside the folder of inputs."""
+    if f"{_resolved(out)}/".startswith(f"{_resolved(source)}/"):
         raise UserError(f"--out must lie outside {source}, or outputs would mix with inputs.")
-    return targets
 
 
 def existing_origins(outputs: Sequence[Location]) -> dict[Location, str | None]:

@@ -51,7 +51,7 @@ class MethodSettings(Section):
     """The settings that a fine-tuning run with its own `effort` does not inherit."""
     architecture: ClassVar[tuple[str, ...]] = ("networks", "width")
     """The settings that the weights' shapes depend on."""
-    unsearchable: ClassVar[tuple[str, ...]] = ("search", "networks")
+    unsearchable: ClassVar[tuple[str, ...]] = ("search", "networks", "steps_done")
 
     networks: Literal["paper", "compact"] = "paper"
     """This method has only its paper's networks, whatever the recipe."""
@@ -59,6 +59,8 @@ class MethodSettings(Section):
     """Channels of the first layer."""
     steps: PositiveInt = 100_000
     """Training steps."""
+    steps_done: NonNegativeInt = 0
+    """Go on from this step's training state of the `start_from` trial. `i2i extend` sets it."""
     batch_size: PositiveInt = 1
     """Sources in a step, over all workers together."""
     seed: NonNegativeInt = 0
@@ -80,6 +82,12 @@ class MethodSettings(Section):
     def _suits_the_networks(self) -> Self:
         if self.is_compact:
             raise ValueError("this method has no compact networks")
+        return self
+
+    @model_validator(mode="after")
+    def _has_steps_left(self) -> Self:
+        if self.steps_done >= self.steps:
+            raise ValueError("steps must be more than steps_done")
         return self
 
     @property
@@ -132,9 +140,17 @@ class MethodSettings(Section):
         """Returns the stages of a search."""
         return [Stage("train", self.space(), prunes=True)]
 
+    def ending_with(self, stage: str) -> Self:
+        """Returns these settings without the stages that come after the one of this name."""
+        return self
+
+    def for_comparing_forms(self) -> Self:
+        """Returns these settings without any loss whose first gradients are mostly rounding."""
+        return self
+
     def first_step(self, stage: int) -> int:
         """Returns the step at which a stage begins."""
-        return self.last_step(stage - 1) if stage else 0
+        return self.last_step(stage - 1) if stage else self.steps_done
 
     def last_step(self, stage: int) -> int:
         """Returns the step at which a stage ends."""
@@ -155,5 +171,5 @@ class MethodSettings(Section):
     def evaluation_steps(self, stage: int) -> list[int]:
         """Returns the steps of a stage's validations."""
         first, last = self.first_step(stage), self.last_step(stage)
-        every = -(-self.steps // self.evaluations)
+        every = -(-(self.steps - self.steps_done) // self.evaluations)
         return [*range(first + every, last, every), last]

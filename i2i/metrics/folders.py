@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,7 +20,8 @@ from i2i.data.images.formats import Window, nonempty
 from i2i.data.images.plain_files import as_plain
 from i2i.data.images.transforms import View
 from i2i.data.ingest.layout import image_files
-from i2i.data.loading.folders import READ_ERRORS, read_file, read_in_batches
+from i2i.data.ingest.other_files import masks_among
+from i2i.data.loading.folders import READ_ERRORS, read_each, read_file
 from i2i.errors import UserError
 from i2i.metrics.colour import colour_distance, sample_colours
 from i2i.metrics.distances import Gaussian, RealFeatures, inception_score, structure_distance
@@ -30,6 +31,7 @@ from i2i.metrics.scores import ScoreProtocol, Scores
 from i2i.runtime.memory import inference_batch
 from i2i.storage.location import Location
 from i2i.storage.prefetch import in_batches, prefetch, threads_for
+from i2i.terminal.output import say
 
 KID_IMAGES = 10_000  # Of each folder, for all but FID. Their time grows as the square.
 WINDOW_IMAGES = 16
@@ -44,6 +46,8 @@ class FolderScores(NamedTuple):
     """The same scores for the inputs, if they were given."""
     protocol: ScoreProtocol
     rejected: list[Rejected]
+    images: list[dict[str, Any]]
+    """Each output with its input and its own `structure`, the most changed first."""
 
 
 class FolderFeatures(NamedTuple):
@@ -67,11 +71,7 @@ def score_folders(
     channels: Sequence[int] | None = None,
 ) -> FolderScores:
     """Scores `fake` against `real`. `inputs` holds the images that `fake` was translated from."""
-    listings = {
-        folder: [file.path for file in image_files(folder)]
-        for folder in (real, fake, inputs)
-        if folder
-    }
+    listings = {folder: _without_masks(folder) for folder in (real, fake, inputs) if folder}
     partners = _partners(fake, inputs, listings) if inputs else {}
     name, weights = settings.protocol, ScoringWeights(settings)
     network = PROTOCOLS[name](weights[name], device)
@@ -98,8 +98,8 @@ def score_folders(
         files = [folder / path for path in listings[folder]]
         if len(files) > KID_IMAGES:
             random.Random(0).shuffle(files)
-        read = read_in_batches(files, lambda data: pixels(data), batch_size, rejected)
-        batches = (_stacked(batch.values()) for batch in read)
+        read = read_each(files, lambda file: pixels(read_file(file)), batch_size, rejected)
+        batches = map(_stacked, in_batches(read, batch_size))
         features, colours, count = [], [], 0
         while count < KID_IMAGES and (batch := next(batches, None)) is not None:
             features.append(network(batch))
@@ -123,7 +123,7 @@ def score_folders(
             values["inception_score"] = inception_score(network.classifier(images.features))
         return Scores(**values)
 
-    scores, untranslated = scored(outputs), None
+    scores, untranslated, images = scored(outputs), None, []
     if inputs:
         untranslated = scored(described(inputs, of_source))
         unreadable = {file.path for file in rejected}
@@ -135,7 +135,13 @@ def score_folders(
         if not pairs:
             raise UserError(f"No image in {fake} can be read together with its input in {inputs}.")
         dino = network if isinstance(network, Dino) else Dino(weights["dino"], device)
-        scores.structure = _structure(dino, pairs, of_target, of_source, batch_size)
+        distances = _structures(dino, pairs, of_target, of_source, batch_size)
+        scores.structure = statistics.fmean(distances)
+        images = [
+            {"output": _path_in(fake, output), "input": _path_in(inputs, source), "structure": each}
+            for (output, source), each in zip(pairs, distances, strict=True)
+        ]
+        images.sort(key=lambda row: -row["structure"])  # type: ignore[operator]
     protocol = ScoreProtocol(
         name=name,
         networks=weights.used([name, "dino"] if inputs else [name]),
@@ -145,7 +151,20 @@ def score_folders(
         source_split=printable(str(fake)),
         source_images={"all": outputs.gaussian.count},
     )
-    return FolderScores(scores, untranslated, protocol, sorted(rejected, key=lambda f: f.path))
+    rejected.sort(key=lambda file: file.path)
+    return FolderScores(scores, untranslated, protocol, rejected, images)
+
+
+def _without_masks(folder: Location) -> list[str]:
+    paths = [file.path for file in image_files(folder)]
+    masks = masks_among(paths)
+    if masks:
+        say(f"Passed over {len(masks):,} mask(s) in {folder}")
+    return [path for path in paths if path not in masks]
+
+
+def _path_in(folder: Location, file: Location) -> str:
+    return printable(file.path.removeprefix(f"{folder.path}/"))
 
 
 def _partners(
@@ -163,6 +182,8 @@ def _partners(
     partners = {}
     for path in listings[fake]:
         found = by_name[_without_extension(path)]
+        if len(found) > 1 and inputs / path in found:  # As `--format same` names them.
+            found = [inputs / path]
         if len(found) != 1:
             raise UserError(
                 f"{fake / path} has {'several inputs' if found else 'no input'} of its name in "
@@ -176,14 +197,14 @@ def _without_extension(path: str) -> str:
     return str(PurePosixPath(path).with_suffix(""))
 
 
-def _structure(
+def _structures(
     dino: Dino,
     pairs: list[tuple[Location, Location]],
     of_output: Pixels,
     of_input: Pixels,
     batch_size: int,
-) -> float:
-    """The mean structure distance over pairs of an output and its input."""
+) -> list[float]:
+    """The structure distance of each pair of an output and its input."""
 
     def read(pair: tuple[Location, Location]) -> tuple[np.ndarray, np.ndarray]:
         return of_output(read_file(pair[0])), of_input(read_file(pair[1]))
@@ -192,7 +213,7 @@ def _structure(
     for batch in in_batches(prefetch(read, pairs, threads_for(pairs[0][0])), batch_size):
         after, before = (dino.tokens(_stacked(side)).patches for side in zip(*batch, strict=True))
         distances += structure_distance(before, after).tolist()
-    return statistics.fmean(distances)
+    return distances
 
 
 def _stacked(images: Iterable[np.ndarray]) -> Tensor:

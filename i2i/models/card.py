@@ -7,9 +7,10 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
-from i2i.config import EvaluationSettings, Fit, Value
+from i2i.config import Carved, EvaluationSettings, Fit, Value
 from i2i.data.images.formats import DomainFormat, ImageFormat
 from i2i.errors import Damaged, UserError
+from i2i.methods.one_way import OneWaySettings
 from i2i.methods.registry import METHODS
 from i2i.methods.settings import MethodSettings
 from i2i.metrics.scores import Measurement
@@ -44,6 +45,10 @@ class ModelCard(Stored):
     code_version: str = Field(default_factory=lambda: version("i2i"))
     data_name: str | None = None
     data_fingerprint: str | None = None
+    held_out_digest: str | None = None
+    """A hash of its validation and test images."""
+    carved: Carved | None = None
+    """The hashes of the images that it held out, if an earlier sweep decided those."""
     trial: str | None = None
     step: int | None = None
     searched: dict[str, Value | None] = Field(default_factory=dict)
@@ -57,9 +62,20 @@ class ModelCard(Stored):
         return self.tones or [DomainFormat()] * len(self.domains)
 
     @property
+    def direction(self) -> str:
+        """The domains that it translates between, in words."""
+        return direction_of(self.method, self.domains)
+
+    @property
     def image_format(self) -> ImageFormat:
         """The format in which the networks see all domains."""
         return ImageFormat.of(self.fit, self.domain_formats)
+
+
+def direction_of(method: str, domains: list[str]) -> str:
+    """Returns, in words, which way a method translates between these domains."""
+    is_one_way = issubclass(METHODS.get(method, MethodSettings), OneWaySettings)
+    return (" → " if is_one_way else " ↔ ").join(domains)
 
 
 def read_card(model: Location) -> ModelCard:

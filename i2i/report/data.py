@@ -36,9 +36,11 @@ def show_splits(method: str, splits: Splits) -> None:
     """Says how many images of each domain are trained on, validated on and tested on."""
     for domain, parts in splits.parts.items():
         train, validation, test = (len(parts[role].rows) for role in ROLES)
+        train += validation if splits.refit else 0
+        held_out = "" if splits.refit else f"{validation:,} for validation and "
         say(
             f"{method.upper()} trains on {train:,} images of {domain}, and holds out "
-            f"{validation:,} for validation and {test:,} for the test."
+            f"{held_out}{test:,} for the test."
         )
         if train < FEW_IMAGES:
             say(f"  Warning: with under {FEW_IMAGES} images, a model may copy them.")

@@ -1,9 +1,11 @@
 """`i2i status`. It needs neither Ray nor torch."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from i2i.errors import UserError
 from i2i.metrics.display import score_cell, score_cells, score_headings
+from i2i.report.comparison import show_comparison
 from i2i.results.overview import SweepOverview
 from i2i.results.paths import SweepFolder
 from i2i.results.records import TrialRecord
@@ -17,32 +19,30 @@ TRIALS_NOTE = (
 )
 
 
-def show_status(location: Location) -> dict[str, Any]:
-    """Prints the status of a sweep, or of each sweep in a storage root, and returns it for
-    `--json`.
+def show_status(locations: Sequence[Location]) -> dict[str, Any]:
+    """Prints the status of one sweep, or a comparison of several, and returns it for `--json`.
+
+    A storage root stands for all of its sweeps.
     """
-    if (sweep := SweepFolder(location)).launch.exists():
-        overview = SweepOverview.read(sweep)
-        say(f"{location}\n{overview.headline()}")
-        show_trials(overview)
-        published = ", ".join(overview.published) or "none"
-        say(f"GPU-hours spent: {overview.gpu_hours:.2f}. Published: {published}.")
-        return _described(overview)
-    folders = (SweepFolder(location / "sweeps" / name) for name in (location / "sweeps").children())
-    if not (overviews := [SweepOverview.read(sweep) for sweep in folders if sweep.launch.exists()]):
-        raise UserError(f"{location} is no sweep and holds none. Give ROOT/sweeps/NAME, or ROOT.")
-    show_table(
-        ("sweep", "trials", "warnings", "GPU-hours", "best", "state"),
-        [
-            (
-                *(each.sweep.location.name, len(each.records)),
-                *(sum(len(record.warnings) for record in each.records), f"{each.gpu_hours:.2f}"),
-                *(", ".join(record.id for record in each.best.values()) or "-", each.headline()),
-            )
-            for each in overviews
-        ],
-    )
-    return {"sweeps": list(map(_described, overviews))}
+    overviews = [SweepOverview.read(sweep) for place in locations for sweep in _sweeps_at(place)]
+    if [overview.sweep.location for overview in overviews] != list(locations[:1]):
+        return {"sweeps": list(map(_described, overviews)), "rows": show_comparison(overviews)}
+    (overview,) = overviews
+    say(f"{locations[0]}\n{overview.headline()}")
+    show_trials(overview)
+    published = ", ".join(overview.published) or "none"
+    say(f"GPU-hours spent: {overview.gpu_hours:.2f}. Published: {published}.")
+    if overview.launch.stop_reason or any(record.error for record in overview.records):
+        say("`i2i logs` has the details, and with --trial those of one trial.")
+    return _described(overview)
+
+
+def _sweeps_at(place: Location) -> list[SweepFolder]:
+    below = (place / "sweeps" / name for name in (place / "sweeps").children())
+    sweeps = [sweep for sweep in map(SweepFolder, (place, *below)) if sweep.launch.exists()]
+    if not sweeps:
+        raise UserError(f"{place} is no sweep and holds none. Give ROOT/sweeps/NAME, or ROOT.")
+    return sweeps
 
 
 def show_trials(overview: SweepOverview) -> None:
@@ -73,7 +73,7 @@ def _trial_cells(overview: SweepOverview, record: TrialRecord) -> list[str]:
     return [
         f"{record.id} *" if is_best else record.id,
         searched_values(record.values) if record.values else "-",
-        "stopped" if record.state == "running" and overview.stopped else record.state,
+        overview.state_of(record),
         f"{record.reached:,} of {record.last_step:,}",
         duration(record.seconds),
         f"{record.best_step:,}" if record.best_step else "-",
@@ -93,6 +93,8 @@ def _described(overview: SweepOverview) -> dict[str, Any]:
         "uri": str(overview.sweep.location),
         "stage": overview.stage(),
         "running": not overview.stopped,
+        "stop_reason": overview.launch.stop_reason,
+        "starting": [] if overview.stopped else sorted(overview.starting),
         "progress": overview.share_done(),
         "seconds_left": None if unknown or overview.stopped else seconds,
         "trials": [

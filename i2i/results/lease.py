@@ -5,6 +5,7 @@ it, and a lease that stays unchanged has expired. Taking one compares no clocks.
 """
 
 import _thread
+import ctypes
 import signal
 import threading
 import time
@@ -63,19 +64,24 @@ def _held(
         raise taken
     # From here a failed request is not waited out: the next renewal soon follows it.
     mine, successor = mine.patiently(False), successor.patiently(False)
-    finished, lost = threading.Event(), threading.Event()
+    finished, lost, holding_thread = (
+        threading.Event(),
+        threading.Event(),
+        threading.current_thread(),
+    )
 
     def renew() -> None:
         while not finished.wait(RENEW_SECONDS):
             with suppress(StorageError):  # The store may be back before anyone takes over.
                 if successor.exists():
                     lost.set()
-                    _thread.interrupt_main(signal.SIGUSR2)
+                    _interrupt(holding_thread)
                     return
                 mine.write(_sign_of_life())
 
     # Acts as Ctrl-C does. A process that a script put in the background ignores SIGINT itself.
-    handler = signal.signal(signal.SIGUSR2, signal.default_int_handler)
+    on_main = holding_thread is threading.main_thread()
+    handler = signal.signal(signal.SIGUSR2, signal.default_int_handler) if on_main else None
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
@@ -87,12 +93,22 @@ def _held(
     finally:
         finished.set()
         renewer.join()
-        signal.signal(signal.SIGUSR2, handler)
+        if on_main:
+            signal.signal(signal.SIGUSR2, handler)
         with suppress(StorageError):
             if tidy and not lost.is_set():
                 folder.delete()
             else:
                 mine.write(RELEASED)
+
+
+def _interrupt(thread: threading.Thread) -> None:
+    """Raises KeyboardInterrupt in a thread. Only the main one can be woken by a signal."""
+    if thread is threading.main_thread():
+        _thread.interrupt_main(signal.SIGUSR2)
+    else:
+        raise_in = ctypes.pythonapi.PyThreadState_SetAsyncExc
+        raise_in(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(KeyboardInterrupt))
 
 
 def _sign_of_life() -> bytes:

@@ -18,7 +18,7 @@ from i2i.terminal.text import duration
 SILENCE_SECONDS = 600  # A trial gives a sign of life every 20 s, but not while it validates.
 
 
-def open_sweep(location: Location) -> SweepFolder:
+def sweep_at(location: Location) -> SweepFolder:
     """Returns the sweep at a place, or explains why there is none."""
     if (sweep := SweepFolder(location)).identity.exists():
         return sweep
@@ -37,6 +37,8 @@ class SweepOverview:
     """An unfinished trial's step and times are those of its last sign of life."""
     heard: dict[str, float]
     """When that was."""
+    starting: frozenset[str] = frozenset()
+    """The trials that wait for their workers, or prepare their first step."""
 
     @classmethod
     def read(cls, sweep: SweepFolder) -> Self:
@@ -46,7 +48,13 @@ class SweepOverview:
         names = sweep.trial_ids()
         unfinished = [name for name in names if name not in records or not records[name].ended]
         heartbeats = prefetch(TrialFolder.heartbeat, map(sweep.trial, unfinished), REMOTE_THREADS)
+        launch, starting = Launch.read(sweep.launch), set()
         for heartbeat in filter(None, heartbeats):
+            if heartbeat.starting:
+                if heartbeat.at >= launch.started:
+                    starting.add(heartbeat.record.id)
+                    records.setdefault(heartbeat.record.id, heartbeat.record)
+                continue
             heard[heartbeat.record.id], stored = heartbeat.at, records.get(heartbeat.record.id)
             if stored is None or (
                 stored.state == "running" and heartbeat.record.step > stored.step
@@ -56,7 +64,7 @@ class SweepOverview:
                 heartbeat.record.best_step = stored.best_step if stored else None
                 records[heartbeat.record.id] = heartbeat.record
         ordered = sorted(records.values(), key=TrialRecord.order)
-        return cls(sweep, Launch.read(sweep.launch), ordered, heard)
+        return cls(sweep, launch, ordered, heard, frozenset(starting))
 
     @cached_property
     def best(self) -> dict[str, TrialRecord]:
@@ -117,6 +125,12 @@ class SweepOverview:
         """Whether no driver is running."""
         return self.driver != "running"
 
+    def state_of(self, record: TrialRecord) -> str:
+        """Returns a trial's state, which may also be `starting` or `stopped`."""
+        if record.state == "running" and self.stopped:
+            return "stopped"
+        return "starting" if record.id in self.starting and not self.stopped else record.state
+
     def share_done(self) -> float:
         """Returns the share of the planned samples that have been trained on."""
         plan = self.launch.plan
@@ -149,14 +163,16 @@ class SweepOverview:
 
     def headline(self, *, with_time_left: bool = True) -> str:
         """Returns one sentence on where the sweep stands."""
+        cause = " Its driver was killed or cut off." if self.driver == "lost" else ""
+        cause = f" {self.launch.stop_reason}" if self.stopped and self.launch.stop_reason else cause
         if not self.stages_left():
-            return f"{self.stage().capitalize()}."
+            stage = self.stage()
+            return f"{stage.capitalize()}.{'' if stage == 'finished' else cause}"
         where = f"{self.stage()}, {self.share_done():.0%} done"
         if self.stopped:
-            cause = " Its driver was killed or cut off." if self.driver == "lost" else ""
             return f"Stopped in {where}.{cause} The same command continues it."
         # Between trials none is running, and the driver's lease is the only sign of life.
-        running = [self.heard.get(r.id, 0) for r in self.records if r.state == "running"]
+        running = [self.heard.get(r.id, 0) for r in self.records if self.state_of(r) == "running"]
         silence = time.time() - max([self.launch.started, *running])
         if running and max(running) > self.launch.started and silence > SILENCE_SECONDS:
             return f"In {where}, but no trial has been heard from for {duration(silence)}."

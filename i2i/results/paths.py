@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from i2i.errors import Damaged
 from i2i.models.card import WEIGHTS, read_card
-from i2i.results.records import Heartbeat, Pointer, TrialRecord
+from i2i.results.records import Heartbeat, Launch, Pointer, TrialRecord
 from i2i.storage.location import Location
 from i2i.storage.prefetch import REMOTE_THREADS, prefetch
 
@@ -14,6 +14,7 @@ README = "README.md"
 SOURCES = "sources.parquet"
 CHANGED_MOST = "changed-most.png"
 RESULTS = "results.parquet"
+CONFIG = "config.yaml"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class TrialFolder:
     def losses(self) -> Location:
         """The file of its losses."""
         return self.location / "losses.parquet"
+
+    @property
+    def logs(self) -> Location:
+        """The folder of its workers' logs."""
+        return self.location / "logs"
 
     @property
     def spare_file(self) -> Location:
@@ -117,6 +123,11 @@ class SweepFolder:
 
     location: Location
 
+    @classmethod
+    def of_trial_model(cls, model: Location) -> "SweepFolder":
+        """Returns the sweep of a model at SWEEP/trials/ID/models/STEP."""
+        return cls(model.parent.parent.parent.parent)
+
     @property
     def identity(self) -> Location:
         """The file that says which data and settings it has."""
@@ -125,12 +136,28 @@ class SweepFolder:
     @property
     def config(self) -> Location:
         """The file with every setting of its last launch."""
-        return self.location / "config.yaml"
+        return self.location / CONFIG
 
     @property
     def launch(self) -> Location:
         """The file with the plan of its last launch."""
         return self.location / "launch.json"
+
+    @property
+    def held_out(self) -> Location:
+        """The file with the images that it holds out because an earlier sweep did."""
+        return self.location / "held-out.json"
+
+    @property
+    def logs(self) -> Location:
+        """The folder of the driver's logs."""
+        return self.location / "logs"
+
+    def reverse(self) -> "SweepFolder | None":
+        """Returns the sweep that trains the other direction, if it has been launched."""
+        name = self.launch.exists() and Launch.read(self.launch).reverse
+        other = SweepFolder(self.location.parent / (name or ""))
+        return other if name and other.launch.exists() else None
 
     @property
     def report(self) -> Location:

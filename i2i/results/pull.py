@@ -1,10 +1,12 @@
 """Copies models out of a sweep."""
 
 from i2i.errors import Damaged, UserError
-from i2i.models.card import CARD, ModelCard, model_files, read_card
+from i2i.models.card import CARD, CRITIC, WEIGHTS, ModelCard, model_files, read_card
+from i2i.models.readme import model_readme
 from i2i.results.best import best_so_far
-from i2i.results.overview import open_sweep
+from i2i.results.overview import sweep_at
 from i2i.results.paths import README, SweepFolder
+from i2i.storage.hub import fetch_folder
 from i2i.storage.location import Location
 from i2i.storage.ownership import check_replaceable, remove_own_files, write_files
 
@@ -16,18 +18,16 @@ def pull(
     trial: str | None,
     overwrite: bool = False,
 ) -> dict[str, ModelCard]:
-    """Puts each model in `out/<method>`. If one cannot be put there, none is."""
-    sweep = open_sweep(location)
-    sources = _sources(sweep, trial)
-    try:
-        models = _read(sources, method)
-    except (FileNotFoundError, UserError):
-        # A trial that ends removes all its models but the best, which may have become another.
-        if (now := _sources(sweep, trial)) == sources:
-            raise
-        models = _read(now, method)
-    report = {sweep.report.name: sweep.report.read()} if sweep.report.exists() else {}
-    folders = {out / name: report | files for name, files in models.items()}
+    """Puts each model in `out/<method>`. If one cannot be put there, none is.
+
+    The winner for the other direction, if there is one, goes to `out/<method>-reverse`.
+    """
+    sweep = sweep_at(location)
+    models = _files_to_pull(sweep, method, trial)
+    if not trial and (reverse := sweep.reverse()):
+        for name in reverse.published_models().keys() & models.keys():
+            models[f"{name}-reverse"] = _files_to_pull(reverse, name, None)[name]
+    folders = {out / name: files for name, files in models.items()}
     others = [folder for folder, files in folders.items() if _holds_another_model(folder, files)]
     if not overwrite:
         if others:
@@ -45,6 +45,8 @@ def pull(
 
 def find_model(location: Location, method: str | None) -> Location:
     """Returns the model folder that a location stands for. A sweep stands for its best model."""
+    if str(location).startswith("hf://"):
+        location = Location.of(fetch_folder(location.path, [CARD, WEIGHTS, CRITIC]))
     if (sweep := SweepFolder(location)).identity.exists():
         models = _sources(sweep, None)
     else:
@@ -56,6 +58,25 @@ def find_model(location: Location, method: str | None) -> Location:
             f"{location} has a model of {' and of '.join(models)}. Name one with --method."
         )
     return models[method]
+
+
+def _files_to_pull(
+    sweep: SweepFolder, method: str | None, trial: str | None
+) -> dict[str, dict[str, bytes]]:
+    sources = _sources(sweep, trial)
+    try:
+        models = _read(sources, method)
+    except (FileNotFoundError, UserError):
+        # A trial that ends removes all its models but the best, which may have become another.
+        if (now := _sources(sweep, trial)) == sources:
+            raise
+        models = _read(now, method)
+    report = {sweep.report.name: sweep.report.read()} if sweep.report.exists() else {}
+    for name, files in models.items():
+        # Always made anew, so that untested models and those of earlier releases have it too.
+        readme = model_readme(ModelCard.model_validate_json(card := files.pop(CARD))).encode()
+        models[name] = report | files | {README: readme, CARD: card}
+    return models
 
 
 def _read(sources: dict[str, Location], method: str | None) -> dict[str, dict[str, bytes]]:

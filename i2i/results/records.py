@@ -1,10 +1,10 @@
 """The documents that a sweep stores about itself and its trials."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from i2i.config import Value
+from i2i.config import Carved, Value
 from i2i.metrics.scores import Measurement, Scores
 from i2i.models.card import FileName
 from i2i.storage.documents import Stored
@@ -29,6 +29,17 @@ class Launch(Stored):
     data: str
     plan: list[PlannedStage]
     versions: dict[str, str]
+    directions: dict[str, str] = Field(default_factory=dict)
+    reverse: Annotated[str, Field(pattern=r"^[^/.][^/]*$")] | None = None
+    """The name of the sweep that trains the other direction."""
+    stop_reason: str | None = None
+    """Why the launch ended before the sweep did."""
+
+
+class HeldOut(Stored):
+    """The images that a sweep holds out because an earlier one did."""
+
+    images: Carved
 
 
 class Identity(Stored):
@@ -103,6 +114,8 @@ class Heartbeat(Stored):
 
     at: float
     record: TrialRecord
+    starting: bool = False
+    """Whether it is the driver's note that the trial waits for its workers or prepares its step."""
 
 
 def most_changed(sources: list[dict[str, Any]]) -> list[dict[str, Any]]:

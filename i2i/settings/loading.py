@@ -24,11 +24,13 @@ def load_settings(
     config: str | None = None,
     flags: Mapping[str, Any] | None = None,
     *,
+    values: Mapping[str, Any] | None = None,
     inherit: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None,
     demo_without_data: bool = False,
 ) -> Settings:
     """Returns the settings of a run, from a YAML file and flags.
 
+    `values` are settings that need no parsing, and come between the two.
     `inherit` takes what the user gave, and returns the settings that a model hands down. Those
     come after the preset and before the file.
     """
@@ -36,6 +38,7 @@ def load_settings(
     is_stored, stored_effort = given.keys() >= STORED_KEYS, given.get("effort", 1)
     if is_stored:
         given = _with_later_settings(given)
+    given = merged(given, values or {})
     for name, value in dotted(flags or {}):
         if value is not None:
             given = merged(given, nested_flag(name, value, Settings))

@@ -64,6 +64,8 @@ class Settings(MethodSections):
     """A larger share of unusable files, in all or in one domain, stops the run before training."""
     start_from: str | None = None
     """A model or a sweep, whose weights training starts from."""
+    both_directions: bool = False
+    """Also train a one-way method from its target to its source, as the sweep NAME-reverse."""
     trials: PositiveInt = 4
     """Trials in each stage of the search."""
     rungs: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = (0.5, 0.75)

@@ -16,12 +16,17 @@ def write_rows(file: Location, rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def as_parquet(rows: Sequence[Mapping[str, Any]]) -> bytes:
-    """Returns rows as the bytes of a Parquet file. They need not have the same keys."""
+    """Returns rows as the bytes of a Parquet file."""
+    sink = pa.BufferOutputStream()
+    pq.write_table(as_table(rows), sink)
+    return sink.getvalue().to_pybytes()
+
+
+def as_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
+    """Returns rows as a table. They need not have the same keys."""
     names = dict.fromkeys(name for row in rows for name in row)
     columns = {name: [row.get(name) for row in rows] for name in names}
-    sink = pa.BufferOutputStream()
-    pq.write_table(pa.table(columns, metadata={"i2i_format": "1"}), sink)
-    return sink.getvalue().to_pybytes()
+    return pa.table(columns, metadata={"i2i_format": "1"})
 
 
 def read_rows(file: Location) -> list[dict[str, Any]]:

@@ -7,13 +7,17 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from i2i.terminal.log import PRINTED
+
 MOST_NAMED = 20
 # Markup is off because much of this text comes from the user's file names.
-console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+console = Console(stderr=True, markup=False, emoji=False, highlight=False, force_jupyter=False)
 
 
 def say(text: str = "") -> None:
-    """Prints a line."""
+    """Prints a line, and logs it."""
+    if text:
+        PRINTED.info("%s", text)
     console.print(text, soft_wrap=True)
 
 
@@ -23,7 +27,7 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     for row in rows:
         table.add_row(*map(str, row))
     # Drawn at its own width, because a cut number is worse than a wrapped line.
-    wide = Console(markup=False, emoji=False, width=1000, color_system=None)
+    wide = Console(markup=False, emoji=False, width=1000, color_system=None, force_jupyter=False)
     with wide.capture() as drawn:
         wide.print(table)
     say("\n".join(line.rstrip() for line in drawn.get().splitlines()))

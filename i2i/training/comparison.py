@@ -37,7 +37,7 @@ class FirstSteps(NamedTuple):
 def take_first_steps(settings: MethodSettings, size: int, execution: Execution) -> FirstSteps:
     """Trains on random pixels in exactly this form, or raises `Disagreement` if it cannot."""
     gc.collect()  # An earlier trainer may still hold the device's memory.
-    trainer = trainer_on_noise(settings, size, execution)
+    trainer = trainer_on_noise(settings.for_comparing_forms(), size, execution)
     trainer.prepare(next(trainer.batches()))
     if trainer.notes:
         raise Disagreement(f"a trial {trainer.notes[0]}")

@@ -11,6 +11,7 @@ from i2i.errors import OutOfMemory, is_lack_of_memory
 from i2i.methods.base import Tensors
 from i2i.runtime.device import Execution
 from i2i.runtime.memory import cpu_training_samples, inference_bytes
+from i2i.terminal.log import LOGGER
 
 if TYPE_CHECKING:
     from i2i.training.trainer import Trainer
@@ -50,6 +51,7 @@ def rehearse(trainer: "Trainer", batch: Tensors) -> list[str]:
             check_agreement(_fit_in_memory(trainer, form, batch), expected)
             return notes
         except Exception as error:  # The compiler and the driver can fail in any way.
+            LOGGER.exception("The step failed as %s.", form.form_name)
             compiler_works &= not isinstance(error, torch._dynamo.exc.TorchDynamoException)
             cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
             notes.append(f"goes on in a simpler form than {form.form_name}, after {cause}")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from i2i.config import ComputeSettings, EvaluationSettings, Fit
+from i2i.config import Carved, ComputeSettings, EvaluationSettings, Fit
 from i2i.data.dataset.shards import Dataset, Manifest
 from i2i.data.dataset.splits import LEAST_IMAGES, Splits
 from i2i.data.images.formats import DomainFormat, ImageFormat
@@ -35,7 +35,7 @@ class TimeLimit:
 
 @dataclass(frozen=True)
 class StartingModel:
-    """The model that fine-tuning starts from."""
+    """The model that fine-tuning starts from, or whose trial a longer run goes on from."""
 
     model: Location
     card: ModelCard
@@ -90,6 +90,7 @@ class Task:
         root: Location,
         fit: Fit = "square",
         formats: Mapping[str, DomainFormat] | None = None,
+        carved: Carved | None = None,
     ) -> "Task":
         """Splits a data set for these domains. Its features are kept with it, below `root`."""
         manifest = dataset.manifest
@@ -100,7 +101,7 @@ class Task:
                 f"evaluation.middle_domain: the data has no images of {middle!r}, "
                 f"only of {', '.join(counts)}."
             )
-        splits = Splits(dataset, domains, evaluation, formats)
+        splits = Splits(dataset, domains, evaluation, formats, carved)
         return cls(splits, size, evaluation, features, fit)
 
 
@@ -150,7 +151,7 @@ class TrialJob:
     @property
     def first_step(self) -> int:
         """The step that the trial starts at."""
-        return self.parent.step if self.parent else 0
+        return self.parent.step if self.parent else self.settings.steps_done
 
     def evaluation_steps(self) -> list[int]:
         """Returns the steps of its validations.

@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from i2i.errors import Diverged
 from i2i.metrics.health import Symptom, symptoms
 from i2i.runtime.compilation import share_compilation
 from i2i.runtime.device import Execution
+from i2i.terminal.log import LOGGER
 from i2i.training.trainer import Trainer
 from i2i.trial.background import Write
 from i2i.trial.checkpoints import restore, state_of
@@ -66,6 +67,9 @@ class Trial:
                 self._train()
             except Diverged as error:
                 if self.trainer.workers.is_main:
+                    LOGGER.error(
+                        "%s diverged at step %s: %s", self.job.id, self.trainer.step, error
+                    )
                     self.losses.add_row()
                     self.recorder.diverge(self.trainer.step, error)
                     self._store([])
@@ -83,6 +87,8 @@ class Trial:
         else:
             prepare()
         self.notes += trainer.notes
+        for note in (f"trains on {trainer} from step {trainer.step:,}", *self.notes):
+            LOGGER.info("%s %s", job.id, note)
         self._report()
         self.losses.restart_clock()
 
@@ -147,6 +153,9 @@ class Trial:
             return []
         self.symptoms = symptoms(measurement.main, self.losses.latest(), job.settings)
         self.recorder.add_validation(step, measurement, self.symptoms)
+        LOGGER.info("%s at step %s: %s", job.id, step, _as_text(measurement.main.numbers()))
+        for symptom in self.symptoms:
+            LOGGER.warning("%s %s", job.id, symptom)
         if last:
             self.recorder.stop("complete")
         elif job.should_prune and job.should_prune(step, measurement.main):
@@ -156,6 +165,8 @@ class Trial:
     def _store(self, writes: list[Write]) -> None:
         state = None if self.record.state == "failed" else state_of(self.trainer)
         self.recorder.store([*writes, self.losses.write()], state)
+        where = f"step {self.trainer.step} ({self.record.state})"
+        LOGGER.info("%s stores %s: %s", self.job.id, where, _as_text(self.losses.latest()))
 
     def _report(self) -> None:
         step, metrics = self.trainer.step, self.losses.latest()
@@ -173,3 +184,7 @@ class Trial:
         )
         self.draining = self.report(progress)
         self.reported_at = time.monotonic()
+
+
+def _as_text(numbers: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in numbers.items())

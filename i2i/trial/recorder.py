@@ -104,7 +104,7 @@ class TrialRecorder:
 
     def _choose_best(self) -> None:
         scores = {step: measurement.main for step, measurement in self.record.validations.items()}
-        if self.job.task.evaluation.as_published or not scores:
+        if self.job.task.evaluation.keeps_final_weights or not scores:
             self.record.best_step = max(scores, default=None)
         else:
             self.record.best_step = choose(scores, self.job.settings.tie_break)

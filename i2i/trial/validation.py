@@ -55,6 +55,8 @@ class Validator:
             settings=job.settings.model_dump(mode="json", exclude={"search"}),
             data_name=task.manifest.name,
             data_fingerprint=task.manifest.fingerprint,
+            held_out_digest=task.splits.held_out_digest,
+            carved=task.splits.carved,
             trial=job.id,
             step=step,
             searched=job.values,

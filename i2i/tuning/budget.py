@@ -16,6 +16,8 @@ class Budget:
 
     settings: Settings
     started: float = field(default_factory=time.time)
+    part: float = 1
+    """The part of the limits that this sweep gets. The two directions get half each."""
 
     def for_stage(self, method: str, stage: str, records: list[TrialRecord]) -> TimeLimit:
         """Returns a stage's share of the budget that is left.
@@ -27,8 +29,9 @@ class Budget:
         own_and_later = list(work.values())[list(work).index((method, stage)) :]
         share = max(own_and_later[0], 1) / max(sum(own_and_later), 1)
         limits, now = self.settings.budget, time.time()
-        seconds = 3600 * (limits.gpu_hours or math.inf) - sum(r.device_seconds for r in records)
-        end = self.started + 3600 * (limits.hours or math.inf)
+        hour = 3600 * self.part
+        seconds = hour * (limits.gpu_hours or math.inf) - sum(r.device_seconds for r in records)
+        end = self.started + hour * (limits.hours or math.inf)
         return TimeLimit(share * seconds, now + share * (end - now))
 
     def _work_left(self, records: list[TrialRecord]) -> dict[tuple[str, str], int]:

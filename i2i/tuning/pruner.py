@@ -68,4 +68,5 @@ def rung_steps(settings: MethodSettings, stage: int, shares: Sequence[float]) ->
     if not settings.stages()[stage].prunes:
         return frozenset()
     steps = settings.evaluation_steps(stage)
-    return frozenset(min(s for s in steps if s >= share * steps[-1]) for share in shares)
+    first, length = settings.steps_done, steps[-1] - settings.steps_done
+    return frozenset(min(s for s in steps if s - first >= share * length) for share in shares)

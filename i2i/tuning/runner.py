@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from i2i.config import ComputeSettings
 from i2i.errors import UserError
+from i2i.results.logs import stored_log
 from i2i.storage.location import Location
 from i2i.storage.prefetch import prefetch, threads_for
 from i2i.trial.messages import TrialProgress
@@ -97,7 +98,8 @@ class LocalRunner(Runner):
             return False
 
         while job := run.start_next():
-            Trial(job, partial(report, job.id), Watchdog(job.compute.hang_seconds)).run()
+            with stored_log("worker", job.folder.logs):
+                Trial(job, partial(report, job.id), Watchdog(job.compute.hang_seconds)).run()
             run.finish(job.id)
 
     def map(

@@ -162,7 +162,9 @@ def planned_work(settings: Settings) -> Iterator[PlannedWork]:
     for name, method in settings.methods().items():
         variants = list(map(method.with_values, settings.variants(name).values()))
         for index, stage in enumerate(settings.stages(name)):
-            lengths = [each.last_step(len(each.stages()) - 1) for each in variants]
+            lengths = [
+                each.last_step(len(each.stages()) - 1) - each.steps_done for each in variants
+            ]
             steps = fmean(lengths or [method.last_step(index) - method.first_step(index)])
             trials = space_of(settings, name, method, stage).trials(settings.trials)
             yield PlannedWork(name, stage, trials, round(steps), method.batch_size)

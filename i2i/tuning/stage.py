@@ -1,5 +1,6 @@
 """The trials of one stage, as a runner sees them: jobs go out, and messages come back."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from i2i.methods.settings import MethodSettings
 from i2i.metrics.display import objective_phrase
 from i2i.results.paths import SweepFolder
-from i2i.results.records import TrialRecord
+from i2i.results.records import Heartbeat, TrialRecord
 from i2i.settings.model import Settings
 from i2i.terminal.output import say
 from i2i.terminal.progress import StageProgress
@@ -109,6 +110,7 @@ class StageRun:
         job = replace(job, time_limit=time_limit)
         self.running[job.id] = RunningTrial(number, job, record.device_seconds, record.step)
         self.progress.skip_to(job.id, job.share_done(record.step))
+        Heartbeat(at=time.time(), record=record, starting=True).write(job.folder.heartbeat_file)
         verb = f"continues from step {record.step:,}" if record.step else "starts"
         say(f"  {job.id} {verb}: {searched_values(job.values)}")
         return job
@@ -137,7 +139,9 @@ class StageRun:
     def finish(self, trial_id: str, *, lost: bool = False) -> None:
         """Notes that a trial has stopped. `lost` means that the process that drove it died."""
         running = self.running.pop(trial_id)
-        record = running.job.record()
+        record, heartbeat = running.job.record(), running.job.folder.heartbeat()
+        if heartbeat and heartbeat.starting:
+            running.job.folder.heartbeat_file.delete()
         self.study.record(running.number, record)
         self.allocator.settle(trial_id, record.device_seconds - running.spent_before)
         self.progress.skip_to(trial_id, 1)

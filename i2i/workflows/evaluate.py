@@ -66,7 +66,8 @@ def evaluate_model(
         dataset = ingest(found, runner)
         check_domains(training_counts(dataset))
         formats = dict(zip(card.domains, card.domain_formats, strict=True))
+        carved = card.carved if dataset.manifest.fingerprint == card.data_fingerprint else None
         task = Task.of(
-            dataset, card.domains, card.size, settings.evaluation, root, card.fit, formats
+            dataset, card.domains, card.size, settings.evaluation, root, card.fit, formats, carved
         )
         return for_one_task(runner).call(assess_on_test, settings.compute, task, model)

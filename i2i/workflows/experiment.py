@@ -53,7 +53,7 @@ def _method(settings: Settings, cards: list[ModelCard]) -> str:
     return (
         f"{' and '.join(settings.methods()).upper()} on {cards[0].data_name} "
         f"at {settings.size} × {settings.size}, "
-        f"{'final' if settings.evaluation.as_published else 'best'} weights, after "
+        f"{'final' if settings.evaluation.keeps_final_weights else 'best'} weights, after "
         f"{' or '.join(f'{count:,}' for count in steps)} steps. Mean ± standard deviation over "
         f"seeds. Protocol {protocol.name}: {sum(protocol.source_images.values()):,} "
         f"{protocol.source_split} sources against {sum(protocol.real_images.values()):,} "

@@ -10,10 +10,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from i2i.config import LayoutSettings
+from i2i.config import Carved, LayoutSettings
 from i2i.data.dataset.domains import check_enough, with_windows
 from i2i.data.dataset.shards import Dataset, Rejected
 from i2i.data.ingest.sources import Source, survey, training_counts
+from i2i.errors import UserError
 from i2i.metrics.networks.weights import fetch_weights
 from i2i.models.card import WEIGHTS, ModelCard
 from i2i.report.data import show_splits
@@ -22,6 +23,7 @@ from i2i.report.html import fresh_report, last_report, write_report
 from i2i.report.spreadsheet import as_csv
 from i2i.results.best import best_so_far
 from i2i.results.lease import lease
+from i2i.results.logs import StoredLog, stored_log
 from i2i.results.paths import RESULTS, SweepFolder
 from i2i.results.records import TrialRecord
 from i2i.results.table import result_rows
@@ -36,13 +38,18 @@ from i2i.tuning.search import Search
 from i2i.workflows import demo
 from i2i.workflows.experiment import main_trial, store_table
 from i2i.workflows.ingest import ingest
+from i2i.workflows.launch_notes import note_stop, noting_stop, store_launch
 from i2i.workflows.planning.cost import Cost, show_cost
+from i2i.workflows.planning.directions import one_way_method, reversed_settings
 from i2i.workflows.planning.fine_tuning import fitted, starting
+from i2i.workflows.planning.held_out import carved_for
 from i2i.workflows.planning.identity import find_sweep
-from i2i.workflows.planning.plan import PlanRow, check_plan, show_plan, storage_root, store_launch
+from i2i.workflows.planning.plan import PlanRow, check_plan, show_plan, storage_root
 from i2i.workflows.publish import Publisher
 from i2i.workflows.runner import for_one_task, open_runner
-from i2i.workflows.summary import program, show_summary
+from i2i.workflows.summary import program, show_next_steps, show_summary
+
+BUDGET_SPENT = "Its budget was spent."
 
 
 class SweepPlan(Cost):
@@ -69,6 +76,8 @@ class SweepResult(BaseModel):
     """The cells of an experiment's table."""
     over_budget: bool
     errors: list[str]
+    reverse: "SweepResult | None" = None
+    """With `both_directions`, the result for the other direction."""
 
 
 @dataclass
@@ -94,13 +103,35 @@ def plan_sweep(settings: Settings) -> SweepPlan:
     _, counts = _survey(settings, storage_root(settings.storage), unpack=True)
     settings = fitted(settings, start, counts)
     plan = show_plan(settings)
+    if settings.both_directions:
+        say(f"The other direction then takes as much again as {one_way_method(settings)[0]} does.")
     with open_runner() as runner:
         cost = show_cost(settings, plan, for_one_task(runner))
     return SweepPlan(plan=plan, domains=counts, settings=settings.document(), **cost.model_dump())
 
 
 def run_sweep(settings: Settings) -> SweepResult:
-    """Runs a sweep, or what is left of it."""
+    """Runs a sweep, or what is left of it. With `both_directions` it then runs its reverse."""
+    budget_part = 0.5 if settings.both_directions else 1
+    with stored_log("driver") as log:
+        result, settings = _run_one(settings, budget_part, log)
+    if settings.both_directions:
+        say("\nNow the other direction.")
+        reverse = reversed_settings(settings, Location.of(result.uri).name)
+        with stored_log("driver") as log:
+            result.reverse, _ = _run_one(reverse, budget_part, log)
+        result.errors += result.reverse.errors
+    if result.models:
+        root = Location.of(result.uri).parent.parent
+        demo_inputs = demo.demo_folder(root, settings) / "test" if settings.data is None else None
+        show_next_steps(SweepFolder(Location.of(result.uri)), settings, demo_inputs)
+    return result
+
+
+def _run_one(
+    settings: Settings, budget_part: float, log: StoredLog
+) -> tuple[SweepResult, Settings]:
+    """Runs one sweep. It also returns the settings, with what depends on the data filled in."""
     root, started = storage_root(settings.storage), time.time()
     settings, start = starting(settings)
     check_plan(settings)
@@ -124,32 +155,42 @@ def run_sweep(settings: Settings) -> SweepResult:
         settings = fitted(settings, start, dataset.manifest.counts["train"])
         if not expected_counts:
             show_plan(settings)
-        tasks = {name: _task(settings, name, dataset, root) for name in settings.methods()}
+        _tasks(settings, dataset, root, start)  # Unfit data is refused before a sweep is made.
         sweep = find_sweep(root, settings, dataset, weights)
+        carved = carved_for(sweep, root, dataset, settings.evaluation, start)
+        for name, task in (tasks := _tasks(settings, dataset, root, start, carved)).items():
+            show_splits(name, task.splits)
         say(f"Sweep: {sweep.location}")
 
         # Search, test and publish.
         with (
             last_report(sweep, dataset.manifest),
             lease(sweep.location),
+            noting_stop(sweep),
             fresh_report(sweep, dataset.manifest) as refresh,
         ):
+            log.keep_in(sweep.logs)
             _clear_damage(sweep)
-            store_launch(sweep, settings, dataset.location)
+            store_launch(sweep, settings, dataset)
             say(f"Watch it with: {program()} dashboard {shlex.quote(str(sweep.location))}")
-            search = Search(settings, sweep, runner, Budget(settings, started), refresh, start)
-            outcome = _search_and_publish(search, tasks)
+            budget = Budget(settings, started, budget_part)
+            search = Search(settings, sweep, runner, budget, refresh, start)
+            errors = _errors(search, outcome := _search_and_publish(search, tasks))
+            if errors or search.over_budget:
+                note_stop(
+                    sweep,
+                    errors[0].partition(". ")[0].rstrip(".") + "." if errors else BUDGET_SPENT,
+                )
     write_report(sweep, dataset.manifest, outcome.table)
 
     show_rejected(dataset.manifest.rejected)  # Again, since the first time may be hours ago.
     if outcome.records:
-        demo_inputs = demo.demo_folder(root, settings) / "test" if settings.data is None else None
-        show_summary(sweep, outcome.winners, outcome.table, demo_inputs)
+        show_summary(sweep, outcome.winners, outcome.table, start and start.card)
     if search.over_budget:
         say(
             "The budget ended the search. The same command continues it, as far as --budget allows."
         )
-    return SweepResult(
+    result = SweepResult(
         uri=str(sweep.location),
         data=str(dataset.location),
         rejected=dataset.manifest.rejected,
@@ -158,8 +199,9 @@ def run_sweep(settings: Settings) -> SweepResult:
         models={name: str(sweep.best(name)) for name in outcome.winners},
         table=[cell._asdict() for cell in outcome.table.cells()] if outcome.table else None,
         over_budget=search.over_budget,
-        errors=_errors(search, outcome),
+        errors=errors,
     )
+    return result, settings
 
 
 def _survey(
@@ -187,23 +229,42 @@ def _clear_damage(sweep: SweepFolder) -> None:
         remove_partial_files({(sweep.location / f.path).parent for f in sweep.location.files()})
 
 
-def _task(settings: Settings, method: str, dataset: Dataset, root: Location) -> Task:
-    manifest = dataset.manifest
-    domains = settings.methods()[method].domains(list(manifest.counts["train"]))
-    check_enough(manifest, domains, settings.most_rejected)
-    formats = with_windows(manifest, settings.windows)
-    task = Task.of(
-        dataset, domains, settings.size, settings.evaluation, root, settings.fit, formats
-    )
-    show_splits(method, task.splits)
-    return task
+def _tasks(
+    settings: Settings,
+    dataset: Dataset,
+    root: Location,
+    start: StartingModel | None,
+    carved: Carved | None = None,
+) -> dict[str, Task]:
+    manifest, tasks = dataset.manifest, {}
+    for name, method in settings.methods().items():
+        domains = method.domains(list(manifest.counts["train"]))
+        check_enough(manifest, domains, settings.most_rejected)
+        formats = with_windows(manifest, settings.windows)
+        tasks[name] = task = Task.of(
+            dataset,
+            domains,
+            settings.size,
+            settings.evaluation,
+            root,
+            settings.fit,
+            formats,
+            carved,
+        )
+        card = start.card if start and method.steps_done else None
+        if card and (card.domains, card.image_format) != (domains, task.image_format):
+            raise UserError(
+                "A longer run needs the same domains and kind of images. For other data, use "
+                "`i2i train --start-from`."
+            )
+    return tasks
 
 
 def _search_and_publish(search: Search, tasks: dict[str, Task]) -> Outcome:
     settings, sweep, outcome = search.settings, search.sweep, Outcome()
     for name, task in tasks.items():
         search.run(name, task)
-        publisher = Publisher(sweep, settings.compute, task, search.runner)
+        publisher = Publisher(sweep, settings, task, search.runner)
         outcome.records = sweep.records()
         own = [record for record in outcome.records if record.method == name]
         if variants := settings.variants(name):

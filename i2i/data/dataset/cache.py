@@ -27,6 +27,19 @@ class Images:
     crop: Callable[[int, Place], np.ndarray] | None = None
     """Where the pictures are larger than that size, `read` gives the middle, and this any part."""
 
+    @classmethod
+    def joined(cls, parts: Sequence["Images"]) -> "Images":
+        """Returns the images of all parts, one part after another."""
+        if len(parts) == 1:
+            return parts[0]
+        owners = [(part, number) for part in parts for number in range(len(part))]
+
+        def crop(number: int, place: Place = CENTRE) -> np.ndarray:
+            part, own = owners[number]
+            return part.crop(own, place) if part.crop else part.read(own)
+
+        return cls(len(owners), crop, crop if any(part.crop for part in parts) else None)
+
     def __len__(self) -> int:
         return self.count
 

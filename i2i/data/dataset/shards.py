@@ -15,6 +15,8 @@ from i2i.storage.documents import Stored
 from i2i.storage.location import Location
 
 MANIFEST = "manifest.json"
+USED_BY = "used-by"
+"""The folder with a note from each sweep in another root that uses the set."""
 REMEDY = (
     "If you have the original images, move this one file elsewhere and run the command with them "
     "as the data, which rebuilds it. If not, restore it from a backup, and keep the rest of the "

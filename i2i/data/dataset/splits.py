@@ -2,11 +2,12 @@
 
 import functools
 import hashlib
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from posixpath import dirname
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from i2i.config import EvaluationSettings
+from i2i.config import Carved, EvaluationSettings, Role
 from i2i.data.dataset.cache import Images, Selection
 from i2i.data.dataset.domains import format_of
 from i2i.data.dataset.shards import Dataset
@@ -14,12 +15,12 @@ from i2i.data.images.formats import DomainFormat
 from i2i.data.images.transforms import View
 from i2i.errors import UserError
 
-Role = Literal["train", "validation", "test"]
 ROLES: tuple[Role, ...] = ("train", "validation", "test")
 HELD_OUT: tuple[Role, Role] = ("test", "validation")
 LEAST_IMAGES = 2  # A covariance needs two.
 MOST_CARVED = 500
 ENOUGH_FOLDERS = 10
+HASH_DIGITS = 16
 
 
 class SplitRows(NamedTuple):
@@ -38,14 +39,16 @@ class Splits:
         domains: Sequence[str],
         settings: EvaluationSettings,
         formats: Mapping[str, DomainFormat] | None = None,
+        carved: Carved | None = None,
     ) -> None:
-        """`formats` take the place of those that the data has."""
+        """`formats` and `carved` take the place of those that follow from the data."""
+        self.carved, self.refit = carved, settings.refit
         self.dataset, manifest = dataset, dataset.manifest
         self.domains = list(domains)
         self.formats = {d: format_of(manifest, d) for d in manifest.counts["train"]} | dict(
             formats or {}
         )
-        self.parts = {domain: _divide(dataset, domain, settings) for domain in domains}
+        self.parts = {d: _divide(dataset, d, settings, (carved or {}).get(d, {})) for d in domains}
         if not settings.as_published:
             self._leave_out_training_images()
         for domain, parts in self.parts.items():
@@ -83,7 +86,82 @@ class Splits:
 
     def training_images(self, view: View) -> list[Images]:
         """Returns each domain's training images."""
-        return [self.select("train", domain, view).images() for domain in self.domains]
+        roles: list[Role] = ["train", "validation"] if self.refit else ["train"]
+        return [
+            Images.joined([self.select(role, domain, view).images() for role in roles])
+            for domain in self.domains
+        ]
+
+    @functools.cached_property
+    def held_out_digest(self) -> str:
+        """A hash of the validation and test images. Where two are equal, scores can compare."""
+        hashes = []
+        for domain, role in itertools.product(sorted(self.domains), HELD_OUT):
+            split, rows = self.parts[domain][role]
+            column = self.dataset.index(split, domain).column("sha256")
+            hashes.append(sorted(column[row] for row in rows))
+        return hashlib.sha256(repr(hashes).encode()).hexdigest()[:HASH_DIGITS]
+
+
+def carved_images(dataset: Dataset, settings: EvaluationSettings) -> Carved:
+    """Returns the images that are carved from training, if no earlier sweep has a say."""
+    carved: Carved = {}
+    for domain in dataset.manifest.counts["train"]:
+        index, parts = (
+            _in_hash_order(dataset, "train", domain)[0],
+            _divide(dataset, domain, settings, {}),
+        )
+        own = {role: parts[role].rows for role in HELD_OUT if parts[role].split == "train"}
+        if own:
+            carved[domain] = {role: _short_hashes(index, rows) for role, rows in own.items()}
+    return carved
+
+
+def carved_after(
+    earlier: Dataset, earlier_carved: Carved, dataset: Dataset, settings: EvaluationSettings
+) -> Carved:
+    """Returns the images to carve from data that has changed: those that were carved before.
+
+    New images in their subfolders join them. Other new images are added only where the carved ones
+    have become less than half of the usual number, and images that were trained on never are.
+    """
+    carved = carved_images(dataset, settings)
+    for domain in carved.keys() & earlier_carved.keys():
+        index, rows = _in_hash_order(dataset, "train", domain)
+        known = {sha256 for _, sha256 in _in_hash_order(earlier, "train", domain)[0]}
+        groups = [_group(each, _by_folders(index)) for each in index]
+        known_groups = {groups[row] for row in rows if index[row][1] in known}
+        new, own = [row for row in rows if groups[row] not in known_groups], {}
+        for role in (role for role in HELD_OUT if role in carved[domain]):
+            before, wanted = set(earlier_carved[domain].get(role, ())), _wanted(index, settings)
+            kept = {row for row in rows if index[row][1][:HASH_DIGITS] in before}
+            held_groups = {groups[row] for row in kept}
+            kept |= {r for r in rows if groups[r] in held_groups and index[r][1] not in known}
+            if len(kept) < max(wanted / 2, LEAST_IMAGES):
+                kept |= _carve(index, new, wanted - len(kept))
+                new = [row for row in new if row not in kept]
+            own[role] = _short_hashes(index, kept)
+        if all(len(hashes) >= LEAST_IMAGES for hashes in own.values()):
+            carved[domain] = own
+    return carved
+
+
+def _short_hashes(index: list[tuple[str, str]], rows: Iterable[int]) -> list[str]:
+    return sorted({index[row][1][:HASH_DIGITS] for row in rows})
+
+
+def _wanted(index: list[tuple[str, str]], settings: EvaluationSettings) -> int:
+    return min(max(round(settings.held_out_fraction * len(index)), LEAST_IMAGES), MOST_CARVED)
+
+
+def _by_folders(index: list[tuple[str, str]]) -> bool:
+    """Whether there are enough subfolders to carve whole ones. A slide's tiles belong together."""
+    return len({dirname(path) for path, _ in index}) >= ENOUGH_FOLDERS
+
+
+def _group(image: tuple[str, str], by_folders: bool) -> str:
+    """What an image shares with those that it must stay with: its folder, or else its hash."""
+    return dirname(image[0]) if by_folders else image[1]
 
 
 def _in_hash_order(
@@ -98,11 +176,12 @@ def _in_hash_order(
     return index, sorted(range(len(index)), key=lambda row: index[row][1])
 
 
-def _divide(dataset: Dataset, domain: str, settings: EvaluationSettings) -> dict[Role, SplitRows]:
+def _divide(
+    dataset: Dataset, domain: str, settings: EvaluationSettings, given: Mapping[Role, list[str]]
+) -> dict[Role, SplitRows]:
     counts = dataset.manifest.counts
     held_out = [split for split in ("test", "val") if counts.get(split, {}).get(domain)]
     index, training = _in_hash_order(dataset, "train", domain)
-    wanted = min(max(round(settings.held_out_fraction * len(index)), LEAST_IMAGES), MOST_CARVED)
     parts: dict[Role, SplitRows] = {}
     for role in HELD_OUT:  # Test comes first, so a lone held-out split is the test split.
         if held_out:
@@ -111,7 +190,10 @@ def _divide(dataset: Dataset, domain: str, settings: EvaluationSettings) -> dict
         elif settings.as_published and parts:
             parts[role] = parts["test"]
         else:
-            carved = _carve(index, training, wanted)
+            if hashes := set(given.get(role, ())):
+                carved = {row for row in training if index[row][1][:HASH_DIGITS] in hashes}
+            else:
+                carved = _carve(index, training, _wanted(index, settings))
             parts[role] = SplitRows("train", [row for row in training if row in carved])
             training = [row for row in training if row not in carved]
     parts["train"] = SplitRows("train", training)
@@ -119,15 +201,13 @@ def _divide(dataset: Dataset, domain: str, settings: EvaluationSettings) -> dict
 
 
 def _carve(index: list[tuple[str, str]], rows: list[int], wanted: int) -> set[int]:
-    """Whole subfolders if there are enough: tiles of one slide belong together. So do copies."""
-    folders: dict[str, set[int]] = {}
+    """Carves whole groups of the rows, each with all copies of its images."""
+    groups: dict[str, set[int]] = {}
     copies: dict[str, set[int]] = {}
+    by_folders = _by_folders(index)
     for row in rows:
-        path, sha256 = index[row]
-        folders.setdefault(dirname(path), set()).add(row)
-        copies.setdefault(sha256, set()).add(row)
-    all_folders = {dirname(path) for path, _ in index}
-    groups = folders if len(all_folders) >= ENOUGH_FOLDERS else copies
+        groups.setdefault(_group(index[row], by_folders), set()).add(row)
+        copies.setdefault(index[row][1], set()).add(row)
     carved: set[int] = set()
     for key in sorted(groups, key=lambda key: hashlib.sha256(key.encode()).digest()):
         if len(carved) < wanted and len(groups[key]) <= max(wanted, len(rows) / 4):

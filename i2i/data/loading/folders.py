@@ -7,7 +7,7 @@ from i2i.data.dataset.shards import Rejected, printable
 from i2i.data.images.limits import UnreadableImage, check_file_size
 from i2i.errors import StorageError
 from i2i.storage.location import Location
-from i2i.storage.prefetch import in_batches, prefetch, threads_for
+from i2i.storage.prefetch import prefetch, threads_for
 
 Prepared = TypeVar("Prepared")
 READ_ERRORS = (UnreadableImage, FileNotFoundError, StorageError)
@@ -20,30 +20,31 @@ def read_file(file: Location) -> bytes:
     return file.read()
 
 
-def read_in_batches(
+def rejection(file: Location, error: Exception) -> Rejected:
+    """Returns the note on a file that could not be read."""
+    return Rejected(path=printable(str(file)), reason=printable(str(error)))
+
+
+def read_each(
     files: Sequence[Location],
-    prepare: Callable[[bytes], Prepared],
+    prepare: Callable[[Location], Prepared],
     batch_size: int,
     rejected: list[Rejected],
-) -> Iterator[dict[Location, Prepared]]:
-    """Reads and prepares files on threads, and yields them in batches.
+) -> Iterator[Prepared]:
+    """Prepares files on threads, a little ahead of their use in batches of this size.
 
     A file that cannot be read is added to `rejected`.
     """
 
     def read(file: Location) -> Prepared | Rejected:
         try:
-            return prepare(read_file(file))
+            return prepare(file)
         except READ_ERRORS as error:
-            return Rejected(path=printable(str(file)), reason=printable(str(error)))
+            return rejection(file, error)
 
-    def readable() -> Iterator[tuple[Location, Prepared]]:
-        # Images that go one at a time may be huge, so few of them are held.
-        threads = min(threads_for(files[0]), 2 * batch_size)
-        for file, result in zip(files, prefetch(read, files, threads, 2 * batch_size), strict=True):
-            if isinstance(result, Rejected):
-                rejected.append(result)
-            else:
-                yield file, result
-
-    return map(dict, in_batches(readable(), batch_size))
+    # Images that go one at a time may be huge, so few of them are held.
+    for result in prefetch(read, files, min(threads_for(files[0]), 2 * batch_size), batch_size):
+        if isinstance(result, Rejected):
+            rejected.append(result)
+        else:
+            yield result

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -121,6 +121,13 @@ class SritSettings(TwoRecipeSettings):
         boost = {name: space.pop(name) for name in BOOST_SETTINGS if name in space}
         stages = [Stage("train", space, prunes=True), Stage("boost", boost, prunes=False)]
         return stages if self.boost_steps else stages[:1]
+
+    def ending_with(self, stage: str) -> Self:
+        return self.with_values({"boost_steps": 0}) if stage == "train" else self
+
+    def for_comparing_forms(self) -> Self:
+        # Untrained, two styles give nearly one picture, so rounding decides which way they differ.
+        return self.with_values({"lambda_ds": 0, "lambda_ms": 0})
 
     def last_step(self, stage: int) -> int:
         return self.steps + stage * self.boost_steps

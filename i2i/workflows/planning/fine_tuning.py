@@ -6,6 +6,7 @@ from typing import Any
 from i2i.errors import UserError
 from i2i.methods.one_way import OneWaySettings
 from i2i.models.card import WEIGHTS, ModelCard, method_named, read_card, read_verified, settings_of
+from i2i.results.paths import SweepFolder
 from i2i.results.pull import find_model
 from i2i.settings.loading import validated
 from i2i.settings.model import Settings, dotted
@@ -41,7 +42,7 @@ def _training_settings(card: ModelCard, given: Mapping[str, Any]) -> dict[str, A
     """The model's settings, apart from those that the user decides in another way."""
     trained = settings_of(card)
     own = section if isinstance(section := given.get(card.method), dict) else {}
-    left_out = {"search", *DIRECTION}
+    left_out = {"search", "steps_done", *DIRECTION}
     if "effort" in given or "preset" in given:
         left_out |= set(trained.scaled_by_effort)
     if own.get("epochs"):
@@ -70,6 +71,8 @@ def starting(settings: Settings) -> tuple[Settings, StartingModel | None]:
     Settings that the model's weights cannot follow are refused.
     """
     if not settings.start_from:
+        for name in (name for name, method in settings.methods().items() if method.steps_done):
+            raise UserError(f"{name}.steps_done needs start_from. `i2i extend SWEEP` gives both.")
         return settings, None
     card = read_card(model := _find(settings.start_from, settings.method))
     read_verified(model, card, WEIGHTS)
@@ -84,7 +87,15 @@ def starting(settings: Settings) -> tuple[Settings, StartingModel | None]:
         if getattr(section, name) != value or any(name in each for each in varied):
             raise UserError(f"{model} has {prefix}{name} {value}, which fine-tuning cannot change.")
     tuned = f", among them {searched_values(card.searched)}" if card.searched else ""
-    say(f"Starting from {model}. Its settings are this run's defaults{tuned}.")
+    if not method.steps_done:
+        say(f"Starting from {model}. Its settings are this run's defaults{tuned}.")
+    elif SweepFolder.of_trial_model(model).identity.exists():
+        say(f"Going on from step {method.steps_done:,} of {model.parent.parent}")
+    else:
+        raise UserError(
+            f"{card.method}.steps_done needs a trial's training state, and {model} is in no sweep. "
+            f"Use `i2i extend SWEEP`, or add --{card.method}.steps-done 0."
+        )
     alone = validated(settings.model_dump(exclude_unset=True) | {"method": card.method})
     return alone, StartingModel(model.patiently(), card)
 

@@ -1,27 +1,19 @@
-"""Checks, shows and stores what a sweep will do."""
+"""Checks and shows what a sweep will do."""
 
-import platform
-import time
-from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-import yaml
-
 from i2i.config import Range, TrackerSettings
-from i2i.data.dataset.shards import printable
 from i2i.errors import UserError
 from i2i.metrics.custom import custom_score_point
 from i2i.metrics.display import HEADINGS
 from i2i.metrics.scores import MODES
-from i2i.results.paths import SweepFolder
-from i2i.results.records import Launch, PlannedStage
+from i2i.results.records import PlannedStage
 from i2i.settings.model import Settings
 from i2i.storage.location import Location
 from i2i.terminal.output import say, show_table
 from i2i.tuning.space import planned_work
-
-PACKAGES = ("i2i", "torch", "ray", "optuna", "pillow")
+from i2i.workflows.planning.directions import one_way_method
 
 
 def storage_root(storage: str) -> Location:
@@ -44,6 +36,14 @@ def check_plan(settings: Settings) -> None:
             "With evaluation.as_published a search would choose on the test images. "
             "Use `i2i train`, or list experiment.variants."
         )
+    if settings.evaluation.refit and any(m.space() for m in settings.methods().values()):
+        raise UserError(
+            "With evaluation.refit a search would choose on training images. Use `i2i refit SWEEP`."
+        )
+    if settings.evaluation.refit and settings.evaluation.as_published:
+        raise UserError("With evaluation.as_published there are no validation images to refit on.")
+    if settings.both_directions:
+        one_way_method(settings)
     _check_trackers(settings.trackers)
     if settings.evaluation.objective:
         custom_score_point(settings.evaluation.objective)
@@ -76,20 +76,6 @@ def show_plan(settings: Settings) -> list[PlanRow]:
     say(f"Plan: {steps:,} steps at {settings.size} × {settings.size}, less what is pruned or done")
     show_table(list(PlanRow.model_fields), [list(row.model_dump().values()) for row in rows])
     return rows
-
-
-def store_launch(sweep: SweepFolder, settings: Settings, data: Location) -> None:
-    """Stores the settings, the plan and the versions of this launch."""
-    text = yaml.safe_dump(settings.document(), sort_keys=False, allow_unicode=True)
-    sweep.config.write(text.encode())
-    plan = [
-        PlannedStage(**work._asdict() | {"stage": work.stage.name})
-        for work in planned_work(settings)
-    ]
-    versions = {"Python": platform.python_version()} | {name: version(name) for name in PACKAGES}
-    Launch(started=time.time(), data=printable(str(data)), plan=plan, versions=versions).write(
-        sweep.launch
-    )
 
 
 def _span(values: Range) -> str:

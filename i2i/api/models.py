@@ -1,10 +1,11 @@
 """`i2i.load`: a model as a function of Pillow images, arrays and tensors."""
 
+import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from i2i.data.images.limits import UnreadableImage
 from i2i.data.images.opacity import as_shares, opacity_of_image, with_opacity
 from i2i.data.images.transforms import needs_window, own_window
 from i2i.errors import UserError
-from i2i.inference.model import Model, Style
+from i2i.inference.model import Model, Scale, Style, checked_scale
 from i2i.models.card import ModelCard
 from i2i.results.pull import find_model
 from i2i.runtime.device import Execution
@@ -38,7 +39,7 @@ def load(
     device: Literal["auto", "cpu", "cuda"] = "auto",
     precision: Literal["auto", "bfloat16", "float32"] = "auto",
 ) -> "LoadedModel":
-    """Loads a model from its folder or URI.
+    """Loads a model from its folder or URI, or as `hf://OWNER/NAME` from the Hugging Face Hub.
 
     A sweep stands for its best model, of `method` if it has several.
     """
@@ -78,30 +79,48 @@ class LoadedModel:
         to: str | Style | None = None,
         *,
         source: str | None = None,
-        scale: Literal["trained", "native"] = "trained",
+        scale: Scale = "trained",
+        theta: float | Sequence[float] | np.ndarray | Tensor | None = None,
         **style: Any,
     ) -> Pictures:
         """Translates the images, and returns them in the kind, size and type given.
 
-        Other keywords go to `style`.
+        `theta` is one number, or one for each image. Other keywords go to `style`.
         """
-        if scale not in ("trained", "native") or (isinstance(to, Style) and style):
-            raise UserError("`scale` is trained or native, and a Style takes no other keywords.")
-        model, chosen = self._model, to if isinstance(to, Style) else self.style(to, **style)
-        if isinstance(images, list):
-            return [self(each, chosen, source=source, scale=scale) for each in images]
-        batch, as_given = _as_batch(images)
-        window = (
-            model.source_window(source, chosen) if source or needs_window(batch.dtype) else None
-        )
+        if isinstance(to, Style) and (style or theta is not None):
+            raise UserError("A Style takes no theta, seed or reference. It has its own.")
+        scale = checked_scale(scale)
+        batch, as_given = (images, None) if isinstance(images, list) else _as_batch(images)
+        thetas: Any = theta.tolist() if isinstance(theta, np.ndarray | Tensor) else theta
+        if not isinstance(thetas, Sequence):
+            styles = [to if isinstance(to, Style) else self.style(to, theta=thetas, **style)]
+        elif len(thetas) == len(batch):
+            styles = [self.style(cast(str | None, to), theta=each, **style) for each in thetas]
+        else:
+            raise UserError(f"There are {len(batch)} image(s), but {len(thetas)} values of theta.")
+        if as_given is None:
+            pairs = zip(batch, itertools.cycle(styles))
+            return cast(
+                Pictures, [self(each, own, source=source, scale=scale) for each, own in pairs]
+            )
+        parts = zip(np.split(batch, len(styles)), styles, strict=True)
+        outputs = [each for part, own in parts for each in self._run(part, own, source, scale)]
+        if len({(each.shape, each.dtype) for each in outputs}) > 1:
+            raise UserError("At these values of theta the outputs' types differ. Give a list.")
+        return as_given(np.stack(outputs))
+
+    def _run(
+        self, batch: np.ndarray, style: Style, source: str | None, scale: Scale
+    ) -> list[np.ndarray]:
+        model, is_measured = self._model, needs_window(batch.dtype)
+        window = model.source_window(source, style) if source or is_measured else None
         window = window or own_window(batch)
         try:
-            inputs = np.stack([model.prepare(each, window, scale == "native") for each in batch])
+            inputs = np.stack([model.prepare(each, window, scale) for each in batch])
         except UnreadableImage as error:
             raise UserError(f"Cannot translate this image: {error}.") from None
-        shape = batch.shape[1], batch.shape[2]
-        outputs = model.translate(inputs, chosen, window)
-        return as_given(np.stack([model.restore(each, shape, chosen) for each in outputs]))
+        stages = zip(model.translate(inputs, style, window), inputs, batch, strict=True)
+        return [model.restore(*each, style, window) for each in stages]
 
 
 def _as_batch(images: object) -> tuple[np.ndarray, Callable[[np.ndarray], Any]]:

@@ -1,0 +1,1 @@
+"""What `import i2i` offers."""

@@ -1,5 +1,6 @@
 """`i2i translate`."""
 
+import os
 from dataclasses import replace
 from typing import Annotated, Literal
 
@@ -7,6 +8,7 @@ from cyclopts import Parameter, validators
 
 from i2i.cli.app import Channels, Device, Json, Overwrite, app, channel_numbers, finish
 from i2i.errors import UserError
+from i2i.runtime.environment import environment
 
 Frames = Annotated[int, Parameter(validator=validators.Number(gte=2, lte=256))]
 Seed = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**32))]
@@ -72,6 +74,10 @@ def translate(
         precision: The convolutions' type. `auto` is bfloat16 where the hardware has it.
             16-bit images always get float32.
     """
+    # By default torch's idle threads spin, on the cores that reading and writing need.
+    with environment({"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "passive")}):
+        import torch  # noqa: F401
+
     from i2i.config import ComputeSettings
     from i2i.inference.model import checked_scale
     from i2i.inference.other_files import counted

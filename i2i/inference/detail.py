@@ -15,7 +15,11 @@ FLAT_VARIANCE = 4.0  # In squared grey levels. A flatter place says nothing abou
 DARK_LEVEL = 16.0
 MOST_GAIN = 2.0
 STRIP_ROWS = 512  # These are enlarged across together.
-BAND_PIXELS = 2**15  # These are finished together, which keeps them in the processor's cache.
+# A band of rows is finished at once. With at most so many products it stays in the processor's
+# cache, and numpy starts no threads for it, which would stall beside the other images' work.
+BAND_PRODUCTS = 2**18
+MOST_BAND_ROWS = 128
+TAPS = 4
 
 
 def with_detail(
@@ -68,10 +72,11 @@ def _enlarged(planes: np.ndarray, shape: tuple[int, int]) -> Iterator[tuple[slic
     height, width = shape
     if planes.shape[1] > height:  # A square view of a wide picture can have more rows than it.
         planes = _resized(planes, height, planes.shape[2])
-    band_rows = max(BAND_PIXELS // width, 1)
+    step, counts = planes.shape[1] / height, range(2, MOST_BAND_ROWS)
+    band_rows = 1 + sum(n * (n * step + TAPS + 1) * width <= BAND_PRODUCTS for n in counts)
     for top in range(0, height, STRIP_ROWS):
         rows = np.arange(top, min(top + STRIP_ROWS, height))
-        sources, weights = _cubic_weights(rows, planes.shape[1] / height)
+        sources, weights = _cubic_weights(rows, step)
         strip = planes.take(sources, axis=1, mode="clip")
         strip = _resized(strip, len(sources), width)
         for first in range(0, len(rows), band_rows):

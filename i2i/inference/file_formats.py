@@ -1,6 +1,7 @@
 """The formats that translations are written in."""
 
 import io
+import struct
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,9 +9,10 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 import numpy as np
+from isal import isal_zlib
 from PIL import Image
 
-from i2i.data.images.codec import as_image, encode_png, opened
+from i2i.data.images.codec import as_image, opened
 from i2i.data.images.formats import DomainFormat, Window
 from i2i.data.images.limits import UnreadableImage
 from i2i.data.images.opacity import with_opacity
@@ -30,7 +32,9 @@ VIDEO_FORMATS |= {".mkv": "matroska", ".webm": "webm"}
 """FFmpeg's name for the container of each extension."""
 LONGEST_SIDES = {"JPEG": 65_500, "WEBP": 16_383, "GIF": 65_535}
 WITH_OPACITY = ("PNG", "TIFF", "WEBP")
-PNG_HEADER_BYTES = 33
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+PNG_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # By the number of channels.
+PNG_FILTER_UP = 2
 CLEAR = 0.5  # A GIF's pixel is either opaque or clear.
 
 
@@ -96,9 +100,7 @@ def encode_still(
         picture = in_8_bits(picture, window)
     picture = with_opacity(picture, opacity if kind in WITH_OPACITY else None)
     if kind == "PNG":
-        data = encode_png(picture, quickly=True)
-        chunk = png_chunk(b"eXIf", exif.removeprefix(b"Exif\0\0")) if exif else b""
-        return b"".join([data[:PNG_HEADER_BYTES], chunk, memoryview(data)[PNG_HEADER_BYTES:]])
+        return _quick_png(picture, exif)
     if picture.dtype != np.uint8 or (kind == "TIFF" and not exif):
         return encode_tiff(picture)
     lossy = {"quality": quality} if kind in ("JPEG", "WEBP") else {}
@@ -134,4 +136,19 @@ def in_8_bits(picture: np.ndarray, window: Window | None) -> np.ndarray:
 
 def png_chunk(kind: bytes, content: bytes) -> bytes:
     """Returns a chunk of a PNG file."""
-    return len(content).to_bytes(4) + kind + content + zlib.crc32(kind + content).to_bytes(4)
+    checksum = zlib.crc32(content, zlib.crc32(kind))
+    return b"".join([len(content).to_bytes(4), kind, content, checksum.to_bytes(4)])
+
+
+def _quick_png(picture: np.ndarray, exif: bytes | None) -> bytes:
+    """A PNG file through ISA-L. With libpng, writing takes most of a large photo's time."""
+    height, width, channels = picture.shape
+    big_endian = np.ascontiguousarray(picture, picture.dtype.newbyteorder(">"))
+    rows = big_endian.reshape(height, -1).view(np.uint8)
+    lines = np.empty((height, 1 + rows.shape[1]), np.uint8)
+    lines[:, 0], lines[0, 1:] = PNG_FILTER_UP, rows[0]
+    np.subtract(rows[1:], rows[:-1], out=lines[1:, 1:])
+    header = struct.pack(">IIBBxxx", width, height, 8 * picture.itemsize, PNG_COLOUR_TYPES[channels])
+    chunks = {b"IHDR": header} | ({b"eXIf": exif.removeprefix(b"Exif\0\0")} if exif else {})
+    chunks |= {b"IDAT": isal_zlib.compress(lines.data, 1), b"IEND": b""}
+    return b"".join([PNG_SIGNATURE, *map(png_chunk, chunks, chunks.values())])

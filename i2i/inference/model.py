@@ -223,7 +223,9 @@ class Model:
             for rows, band in with_detail(
                 before, after, shape, lambda rows: levels(original[rows], channels, window)
             ):
-                result[rows] = from_levels(band, output.dtype, target)
+                band = from_levels(band, output.dtype, target)
+                for channel in range(channels):  # Several times as quick as all at once.
+                    result[rows, :, channel] = band[:, :, channel]
             return result
         # The filter overshoots, and 12-bit values must stay 12-bit.
         output = resized(output, shape, "bicubic")

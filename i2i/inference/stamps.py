@@ -7,7 +7,7 @@ that someone has edited has no valid stamp, and counts as theirs.
 
 import re
 
-from i2i.inference.file_formats import png_chunk
+from i2i.inference.file_formats import PNG_SIGNATURE, png_chunk
 from i2i.storage.ownership import DIGEST_DIGITS, digest
 
 STAMP = re.compile(rb"i2i ([0-9a-f]{%d}) [0-9a-f]{%d}" % (DIGEST_DIGITS, DIGEST_DIGITS))
@@ -40,7 +40,7 @@ def _comment(image_file: bytes, text: bytes) -> tuple[bytes, int]:
     """The text as a comment in the file's format, and the length of its end marker."""
     if image_file.startswith(b"GIF"):
         return b"\x21\xfe" + bytes([len(text)]) + text + b"\0", 1
-    if image_file.startswith(b"\x89PNG"):
+    if image_file.startswith(PNG_SIGNATURE):
         return png_chunk(b"tEXt", b"Comment\0" + text), 12
     if image_file.startswith(b"\xff\xd8"):
         return b"\xff\xfe" + (len(text) + 2).to_bytes(2) + text, 2

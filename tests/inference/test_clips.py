@@ -9,7 +9,8 @@ import torch
 from PIL import Image, ImageSequence
 
 import i2i
-from i2i.data.images.transforms import LUMA, resized
+from i2i.data.images.transforms import resized
+from i2i.inference.model import Model
 from i2i.inference.stamps import origin_of
 from i2i.inference.steady import Steadier
 from tests.support import call, refusal
@@ -57,7 +58,9 @@ def read_video(file):
 
 
 @pytest.mark.parametrize("ending", CODECS)
-def test_a_video_keeps_its_frames_rate_and_sound(models, tmp_path, capsys, ending):
+def test_a_video_keeps_its_frames_rate_and_sound(models, tmp_path, capsys, monkeypatch, ending):
+    styles = []  # The model inverts here, since a codec would lose an untrained one's noise.
+    monkeypatch.setattr(Model, "translate", lambda _, x, style: styles.append(style) or 255 - x)
     (tmp_path / "in").mkdir()
     clip = write_video(tmp_path / f"in/clip.{ending}", panning(10))
     flags = "--out", tmp_path / "out", "--to", "dog", "--seed", 3
@@ -65,13 +68,9 @@ def test_a_video_keeps_its_frames_rate_and_sound(models, tmp_path, capsys, endin
     (before, rate, sound), after = read_video(clip), read_video(out := tmp_path / "out" / clip.name)
     assert (len(after[0]), after[0][0].shape, after[1]) == (10, before[0].shape, rate)
     assert np.array_equal(after[2], sound) and origin_of(out.read_bytes())
-    model = i2i.load(models / "srit")
-    # In brightness, since a video halves the resolution of this untrained model's noisy colours.
-    errors = [
-        np.abs((model(before[0], "dog", seed=seed).astype(int) - after[0][0]) @ LUMA).mean()
-        for seed in (3, 4)
-    ]
-    assert errors[0] < errors[1] / 2
+    assert np.abs(255 - np.array(before, int) - after[0]).mean() < 8
+    expected = i2i.load(models / "srit").style("dog", seed=3).code
+    assert len(styles) == 2 and all(torch.equal(style.code, expected) for style in styles)
 
 
 def test_sound_that_another_container_cannot_hold_is_converted(models, tmp_path, capsys):
@@ -83,7 +82,7 @@ def test_sound_that_another_container_cannot_hold_is_converted(models, tmp_path,
 
 
 def test_a_phones_video_comes_out_upright(models, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("i2i.inference.model.Model.translate", lambda _, pictures, *rest: pictures)
+    monkeypatch.setattr(Model, "translate", lambda _, pictures, *rest: pictures)
     clip = write_video(tmp_path / "clip.mp4", frames := panning(2), rotation=-90)
     call(capsys, "translate", models / "santa", clip, "--out", tmp_path / "out.mp4")
     first = read_video(tmp_path / "out.mp4")[0][0]

@@ -147,15 +147,10 @@ def cut_half(data: bytes, half: int) -> bytes:
     return encode(picture[:, -width:] if half else picture[:, :width])
 
 
-def encode_png(picture: np.ndarray, *, quickly: bool = False) -> bytes:
-    """Returns the picture as a PNG file of the same depth.
-
-    `quickly` looks for no repeated patterns, of which a photograph has few.
-    """
+def encode_png(picture: np.ndarray) -> bytes:
+    """Returns the picture as a PNG file of the same depth."""
     shape = picture.shape[:2] if picture.shape[2] == 1 else picture.shape
-    png = imagecodecs.PNG
-    options: Any = {"strategy": png.STRATEGY.RLE, "filter": png.FILTER.UP} if quickly else {}
-    return bytes(imagecodecs.png_encode(picture.ravel().reshape(shape), level=3, **options))
+    return bytes(imagecodecs.png_encode(picture.ravel().reshape(shape), level=3))
 
 
 def as_image(picture: np.ndarray) -> Image.Image:

@@ -137,6 +137,8 @@ def with_channels(shown: np.ndarray, channels: int) -> np.ndarray:
 def from_levels(shown: np.ndarray, dtype: np.dtype, window: Window | None) -> np.ndarray:
     """Converts levels into a picture of this type, within a window if the type needs one."""
     shown = shown.clip(0, 255)
+    if dtype == np.uint8:
+        return np.rint(shown, out=shown).astype(dtype)
     if needs_window(dtype):
         low, high = window or FULL_WINDOW
         shown = low + shown * ((high - low) / 255)

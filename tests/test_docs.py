@@ -4,11 +4,13 @@ import re
 import shlex
 import shutil
 import sys
+from functools import partial
 
 import pytest
 import yaml
 from PIL import Image
 
+import i2i
 from i2i.settings.loading import load_settings
 from i2i.settings.model import dotted
 from tests.support import FEW_SAMPLES, REPOSITORY, SIZE, TINY, call, draw_folders, run
@@ -91,6 +93,8 @@ def test_the_local_commands_run(pretrained, in_this_process, tmp_path, monkeypat
         if command in ("sweep", "train") and "--dry-run" not in rest:
             assert result["models"] and {t["state"] for t in result["trials"]} == {"complete"}
         (tmp_path / "sweep.yaml").write_text("data: photos")
+    (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(SHRUNK["sweep"]))
+    monkeypatch.setattr("i2i.api.sweeps.sweep", partial(i2i.sweep, config="sweep.yaml"))
     for block in blocks("python"):
         exec(block, {})
     assert Image.open("halfway.png").size == Image.open("photo.jpg").size

@@ -78,7 +78,7 @@ def open_sweep(uri: PathLike) -> Sweep:
         trials=as_table(result_rows(overview.records, tested, winners)),
         best={name: BestModel(str(place), read_card(place)) for name, place in models.items()},
         report=str(folder.report),
-        reverse=reverse and open_sweep(str(reverse.location)),
+        reverse=open_sweep(str(reverse.location)) if reverse else None,
     )
 
 

@@ -96,4 +96,5 @@ def _cubic_weights(rows: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarra
 
 def _resized(planes: np.ndarray, height: int, width: int) -> np.ndarray:
     images = (Image.fromarray(np.ascontiguousarray(plane)) for plane in planes)
-    return np.stack([image.resize((width, height), Image.Resampling.BICUBIC) for image in images])
+    size = width, height
+    return np.stack([np.asarray(image.resize(size, Image.Resampling.BICUBIC)) for image in images])

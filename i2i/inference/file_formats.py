@@ -148,7 +148,9 @@ def _quick_png(picture: np.ndarray, exif: bytes | None) -> bytes:
     lines = np.empty((height, 1 + rows.shape[1]), np.uint8)
     lines[:, 0], lines[0, 1:] = PNG_FILTER_UP, rows[0]
     np.subtract(rows[1:], rows[:-1], out=lines[1:, 1:])
-    header = struct.pack(">IIBBxxx", width, height, 8 * picture.itemsize, PNG_COLOUR_TYPES[channels])
+    header = struct.pack(
+        ">IIBBxxx", width, height, 8 * picture.itemsize, PNG_COLOUR_TYPES[channels]
+    )
     chunks = {b"IHDR": header} | ({b"eXIf": exif.removeprefix(b"Exif\0\0")} if exif else {})
     chunks |= {b"IDAT": isal_zlib.compress(lines.data, 1), b"IEND": b""}
     return b"".join([PNG_SIGNATURE, *map(png_chunk, chunks, chunks.values())])

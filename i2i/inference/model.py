@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from i2i.config import Fit
 from i2i.data.images.formats import DomainFormat, Window
 from i2i.data.images.limits import UnreadableImage, check_pixels
 from i2i.data.images.tensors import from_pixels, to_levels
@@ -188,7 +189,7 @@ class Model:
                 )
         view, shape = self.translator.view, (picture.shape[0], picture.shape[1])
         if isinstance(scale, int):
-            fit = "square" if view.image_format.fit == "square" else "short_side"
+            fit: Fit = "square" if view.image_format.fit == "square" else "short_side"
             view = view._replace(size=scale, image_format=view.image_format._replace(fit=fit))
         check_pixels(*(shape := shape if scale == "native" else view.scaled(*shape)))
         if (

@@ -11,6 +11,7 @@ from torch import Tensor
 
 MEMORY = 0.9  # The share of the earlier change, where the motion explains the frame well.
 MISMATCH = 8.0  # In grey levels. At this difference, the share has fallen to about a third.
+MOST_GAIN = 1.2  # Of the contrast, in one frame.
 SMALLEST_SIDE = 16
 WINDOW = 9
 ITERATIONS = 3
@@ -28,13 +29,12 @@ class Steadier:
         """Returns the smoothed output. All three are levels, as (1, channel, height, width)."""
         change = output - frame
         if self.earlier and self.earlier[0].shape == frame.shape:
-            flow = optical_flow(frame, self.earlier[0])
-            moved, moved_change = warped(torch.cat(self.earlier, dim=1), flow, "bicubic").chunk(
-                2, 1
-            )
+            flow = _doubled(optical_flow(_halved(frame), _halved(self.earlier[0])), frame)
+            moved = warped(self.earlier[0], flow)
             mismatch = _box_mean((moved - frame).square().mean(dim=1, keepdim=True), 5)
             inside = warped(torch.ones_like(mismatch), flow, padding="zeros")
-            change = change.lerp(moved_change, MEMORY * inside * (-mismatch / MISMATCH**2).exp())
+            share = MEMORY * inside * (-mismatch / MISMATCH**2).exp()
+            change = _mixed(change, warped(self.earlier[1], flow, "bicubic"), share)
         self.earlier = frame, change
         return frame + change
 
@@ -49,10 +49,7 @@ def optical_flow(now: Tensor, earlier: Tensor) -> Tensor:
     flow = now.new_zeros(1, 2, height, width)
     if min(height, width) < SMALLEST_SIDE:
         return flow
-    halves = (
-        F.interpolate(x, scale_factor=0.5, mode="bilinear", antialias=True) for x in (now, earlier)
-    )
-    flow = 2 * F.interpolate(optical_flow(*halves), (height, width), mode="bilinear")
+    flow = _doubled(optical_flow(_halved(now), _halved(earlier)), now)
     down, across = torch.gradient(now, dim=(2, 3))
     products = torch.cat([across * across, across * down, down * down], dim=1)
     xx, xy, yy = _box_mean(products, WINDOW).chunk(3, dim=1)
@@ -73,8 +70,26 @@ def warped(images: Tensor, flow: Tensor, mode: str = "bilinear", padding: str = 
     return F.grid_sample(images, torch.stack([across, down], dim=3), mode, padding, False)
 
 
+def _mixed(new: Tensor, earlier: Tensor, share: Tensor) -> Tensor:
+    """Mixes two changes, and gives back the contrast that their unlike textures cancel."""
+    mixed = new.lerp(earlier, share)
+    wanted, fine = (each - _box_mean(each, WINDOW) for each in (new, mixed))
+    squares = torch.cat([each.square().mean(dim=1, keepdim=True) for each in (wanted, fine)], 1)
+    energies = _box_mean(squares, 2 * WINDOW + 1) + DAMPING
+    gain = (energies[:, :1] / energies[:, 1:]).sqrt().clamp(1, MOST_GAIN)
+    return mixed + fine * (gain - 1)
+
+
+def _halved(images: Tensor) -> Tensor:
+    return F.avg_pool2d(images, 2, ceil_mode=True)
+
+
+def _doubled(flow: Tensor, like: Tensor) -> Tensor:
+    return 2 * F.interpolate(flow, like.shape[2:], mode="bilinear")
+
+
 def _box_mean(images: Tensor, side: int) -> Tensor:
-    padded = F.pad(images, [side // 2] * 4, mode="replicate")
-    channels = images.shape[1]
-    weights = images.new_full((channels, 1, 1, side), 1 / side)
-    return F.conv2d(F.conv2d(padded, weights, groups=channels), weights.mT, groups=channels)
+    """The mean over a square around each pixel, from running sums."""
+    sums = F.pad(images, [side // 2 + 1, side // 2] * 2, mode="replicate").cumsum(dim=3)
+    sums = (sums[..., side:] - sums[..., :-side]).cumsum(dim=2)
+    return (sums[:, :, side:] - sums[:, :, :-side]) / side**2

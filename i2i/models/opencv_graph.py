@@ -14,8 +14,10 @@ def for_opencv(model: onnx.ModelProto) -> onnx.ModelProto:
     OpenCV cannot gather from a constant, and adds or drops only one axis at a time. So constants
     are computed beforehand, and changes of axes become reshapes.
     """
-    limits = dict.fromkeys(("input_size_limit", "output_size_limit"), MOST_FOLDED_NUMBERS)
-    model = onnx.shape_inference.infer_shapes(onnxscript.optimizer.optimize(model, **limits))
+    folded = onnxscript.optimizer.optimize(
+        model, input_size_limit=MOST_FOLDED_NUMBERS, output_size_limit=MOST_FOLDED_NUMBERS
+    )
+    model = onnx.shape_inference.infer_shapes(folded)
     graph = model.graph
     shapes = {
         value.name: [axis.dim_value for axis in value.type.tensor_type.shape.dim]

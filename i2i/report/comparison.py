@@ -25,7 +25,7 @@ class SweepRow(NamedTuple):
     @property
     def measurement(self) -> Measurement | None:
         """The model's test, or until it is published its validation."""
-        return self.card and (self.card.test or self.card.validation)
+        return (self.card.test or self.card.validation) if self.card else None
 
     @property
     def split(self) -> str:
@@ -55,7 +55,7 @@ def show_comparison(overviews: Sequence[SweepOverview]) -> list[dict[str, Any]]:
             (
                 *(each[key] or "-" for key in HEADINGS),
                 *(row.split, each["group"] or "-"),
-                *score_cells(row.measurement and row.measurement.main),
+                *score_cells(row.measurement.main if row.measurement else None),
             )
             for row, each in zip(rows, described, strict=True)
         ],

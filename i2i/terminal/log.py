@@ -28,7 +28,7 @@ HIDDEN = "[hidden]"
 class LogFormatter(logging.Formatter):
     """Formats a record with its time in UTC, and hides the secrets that it can recognise."""
 
-    converter = staticmethod(time.gmtime)  # type: ignore[assignment]
+    converter = staticmethod(time.gmtime)
 
     def __init__(self) -> None:
         super().__init__("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")

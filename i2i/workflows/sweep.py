@@ -185,7 +185,7 @@ def _run_one(
 
     show_rejected(dataset.manifest.rejected)  # Again, since the first time may be hours ago.
     if outcome.records:
-        show_summary(sweep, outcome.winners, outcome.table, start and start.card)
+        show_summary(sweep, outcome.winners, outcome.table, start.card if start else None)
     if search.over_budget:
         say(
             "The budget ended the search. The same command continues it, as far as --budget allows."

@@ -55,8 +55,8 @@ initialization_commands: []
 head_setup_commands: []
 worker_setup_commands: []
 setup_commands:
-  - curl -LsSf https://astral.sh/uv/0.14.0/install.sh | sh
-  - cd ~/project && ~/.local/bin/uv sync --locked --no-dev --extra aws --python 3.11.7
+  - curl -LsSf https://astral.sh/uv/0.14.1/install.sh | sh
+  - cd ~/project && ~/.local/bin/uv sync --locked --no-dev --extra aws --python 3.14.8
   - grep -q project/.venv ~/.bashrc || echo 'export PATH=~/project/.venv/bin:$PATH' >> ~/.bashrc
 
 # A job starts where Ray did. A head that is running is left alone, with its sweep.

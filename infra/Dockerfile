@@ -1,11 +1,11 @@
 # From the repository's root: docker build -f infra/Dockerfile -t i2i .
-FROM python:3.11.7-slim-bookworm
+FROM python:3.14.8-slim-bookworm
 
 # Triton compiles its launchers with gcc. KubeRay's probes use wget.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends g++ wget \
     && rm -rf /var/lib/apt/lists/* \
-    && pip install --no-cache-dir uv==0.14.0 \
+    && pip install --no-cache-dir uv==0.14.1 \
     && useradd --create-home --uid 1000 ray
 USER ray
 WORKDIR /home/ray/project

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
@@ -24,7 +24,6 @@ from i2i.results.pull import find_model
 from i2i.runtime.device import Execution
 from i2i.storage.location import Location
 
-Pictures = TypeVar("Pictures", Image.Image, np.ndarray, Tensor, list[Any])
 FORMS = (
     "Give a Pillow image, an array ([batch,] height, width[, channels]), a tensor ([batch,] "
     "channels, height, width) or a list of them, as uint8, uint16, int16 or floats from 0 to 1."
@@ -73,7 +72,7 @@ class LoadedModel:
         picture = None if reference is None else _as_batch(reference)[0][0]
         return self._model.style(to, theta, picture, seed)
 
-    def __call__(
+    def __call__[Pictures: (Image.Image, np.ndarray, Tensor, list[Any])](
         self,
         images: Pictures,
         to: str | Style | None = None,

@@ -14,7 +14,7 @@ from i2i.config import ComputeSettings
 from i2i.storage.location import Location
 from i2i.storage.prefetch import prefetch, usable_cores
 from i2i.tuning.allocation import Allocation
-from i2i.tuning.runner import Result, Runner
+from i2i.tuning.runner import Runner
 from i2i.tuning.stage import StageRun
 
 
@@ -43,7 +43,7 @@ class RayRunner(Runner):
 
         run_on_tune(run, self.is_cluster)
 
-    def map(
+    def map[Result](
         self,
         function: Callable[..., Result],
         compute: ComputeSettings,
@@ -61,7 +61,7 @@ class RayRunner(Runner):
         started = (task.remote(number, *arguments) for number, arguments in enumerate(calls))
         return finished(started, allocation, allocation.trials_at_once)
 
-    def call_together(
+    def call_together[Result](
         self,
         function: Callable[..., Result],
         compute: ComputeSettings,

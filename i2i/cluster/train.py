@@ -22,7 +22,7 @@ from i2i.config import ComputeSettings
 from i2i.errors import UserError
 from i2i.results.logs import stored_log
 from i2i.storage.location import Location
-from i2i.terminal.log import LOGGER
+from i2i.terminal.log import LOGGER, without_secrets
 from i2i.trial.job import TrialJob
 from i2i.trial.messages import TrialNote, TrialProgress
 from i2i.trial.recorder import TrialRecorder
@@ -56,7 +56,7 @@ def train(job: TrialJob, allocation: Allocation, on_cluster: bool) -> None:
         vanished = any(map(internals.is_vanished_worker, failures))
         if on_cluster and vanished and not policy.allows_retry(_lost_nodes()):
             time.sleep(NODE_DEATH_SECONDS)  # The worker's node may be gone too.
-        cause = _cause(error, failures)
+        cause = without_secrets(_cause(error, failures))
         headline = cause.splitlines()[0]
         if not policy.allows_retry(_lost_nodes()):
             too_large = is_too_large(failures, cause)

@@ -36,7 +36,7 @@ def translate_on_cluster(
         shared, each = ray.put(request), len(targets) // workers
         tasks = (task.remote(shared, compute, each, part) for part in parts)
         rejected: list[Rejected] = []
-        with StageProgress("translate", 1) as progress:
+        with StageProgress("translate", 1, scope="") as progress:
             for done, own in enumerate(finished(tasks, allocation, workers), start=1):
                 rejected += own
                 progress.advance_to("all", done / len(parts))

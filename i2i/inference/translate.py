@@ -25,6 +25,7 @@ from i2i.inference.stamps import origin_for, stamped
 from i2i.inference.targets import Targets
 from i2i.storage.location import Location
 from i2i.storage.prefetch import prefetch, threads_for
+from i2i.terminal.progress import StageProgress
 
 ANIMATION_MS = 2000  # Each way.
 BATCH_PIXELS = 2**22  # Of the originals, which wait in memory until their outputs are written.
@@ -48,10 +49,11 @@ def translate_files(
     """Translates each file into its target. Returns the files that could not be read."""
     translation = FileTranslation(model, request, targets, request.job(model.card, compute))
     clips = dict.fromkeys(filter(translation.is_clip, targets))
-    if images := [file for file in targets if file not in clips]:
-        translation.translate_images(images)
-    for file in clips:
-        translation.translate_clip(file)
+    with translation.progress:
+        if images := [file for file in targets if file not in clips]:
+            translation.translate_images(images)
+        for file in clips:
+            translation.translate_clip(file)
     return translation.rejected
 
 
@@ -64,6 +66,7 @@ class FileTranslation:
         self.model, self.request, self.targets, self.job = model, request, targets, job
         self.styles, self.window = request.styles(model)
         self.rejected: list[Rejected] = []
+        self.progress = StageProgress("translate", len(targets), scope="")
 
     def is_clip(self, file: Location) -> bool:
         """Returns whether the file is a video, or a GIF that keeps its frames."""
@@ -80,6 +83,7 @@ class FileTranslation:
         """Translates a video or an animated GIF."""
         request, target = self.request, self.targets[file]
         translate = partial(translate_frames, self.model, self.styles[0], request.scale)
+        advance = partial(self.progress.advance_to, str(file))
         try:
             if request.frames > 1:
                 raise UnreadableImage("--strip and --animate take only still images")
@@ -87,21 +91,23 @@ class FileTranslation:
             if file_formats.is_video(file.name):
                 from i2i.inference.video import translate_video  # PyAV is slow to import.
 
-                output = translate_video(data, target.name, translate, request.quality)
+                output = translate_video(data, target.name, translate, request.quality, advance)
             else:
                 output = translate_gif(data, translate)
         except READ_ERRORS as error:
             self.rejected.append(rejection(file, error))
         else:
             target.write(stamped(output, origin_for(self.job, data)))
+        advance(1)
 
     def translate_images(self, files: Sequence[Location]) -> None:
         """Reads, translates and writes side by side."""
         together = self.model.together(self.request.scale)
         threads = min(threads_for(self.targets[files[0]]), together)
         translated = self._translated(read_each(files, self._prepare, together, self.rejected))
-        for _ in prefetch(lambda each: self._write(*each), translated, threads):
-            pass
+        written = prefetch(lambda each: self._write(*each), translated, threads)
+        for count, _ in enumerate(written, start=1):
+            self.progress.advance_to("images", count)
 
     def _prepare(self, file: Location) -> Prepared:
         request, data = self.request, read_file(file)

@@ -2,7 +2,7 @@
 
 import io
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import av
@@ -18,15 +18,24 @@ READING = {"format_whitelist": "mov,matroska,avi", "protocol_whitelist": "none"}
 USUAL_RATE = 25
 
 
-def translate_video(data: bytes, name: str, translate: FrameTranslator, quality: int) -> bytes:
-    """Returns the translated video, in the container that the file name asks for."""
+def translate_video(
+    data: bytes,
+    name: str,
+    translate: FrameTranslator,
+    quality: int,
+    advance: Callable[[float], None],
+) -> bytes:
+    """Returns the translated video, in the container that the file name asks for.
+
+    `advance` is told the share of the file that has been read.
+    """
     container, file = VIDEO_FORMATS[extension(name)], io.BytesIO()
     try:
         with (
             av.open(io.BytesIO(data), options=READING) as source,
             av.open(file, "w", container) as output,
         ):
-            _Rewriter(source, output, quality).run(translate)
+            _Rewriter(source, output, quality).run(translate, lambda at: advance(at / len(data)))
     except av.FFmpegError as error:
         raise UnreadableImage(f"not a whole video that can be read: {error.strerror}") from error
     return file.getvalue()
@@ -60,9 +69,9 @@ class _Rewriter:
         """The packets of sound, and the times of frames, that are read and not yet written."""
         self.turns = 0
 
-    def run(self, translate: FrameTranslator) -> None:
+    def run(self, translate: FrameTranslator, advance: Callable[[int], None]) -> None:
         count = 0
-        for count, picture in enumerate(translate(self._pictures()), start=1):
+        for count, picture in enumerate(translate(self._pictures(advance)), start=1):
             if count == 1:
                 self._describe(*picture.shape[:2])
             self._write_sound()
@@ -82,13 +91,15 @@ class _Rewriter:
         self._write_sound()
         self.output.mux(self.encoder.encode())
 
-    def _pictures(self) -> Iterator[np.ndarray]:
+    def _pictures(self, advance: Callable[[int], None]) -> Iterator[np.ndarray]:
         """Yields the upright frames. A phone stores them sideways, with a note to turn them."""
         streams, last = [self.video, *(self.source.streams[index] for index in self.sounds)], None
         for packet in self.source.demux(streams):
             if packet.stream is not self.video:
                 self.waiting.append(packet)
                 continue
+            if packet.pos:
+                advance(packet.pos)
             if packet.is_corrupt:
                 raise UnreadableImage("it is cut short or damaged")
             for frame in packet.decode():

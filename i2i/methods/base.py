@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from torch import Tensor, nn
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from i2i.methods.feature_critic import FeatureCritic
 
 Tensors = dict[str, Tensor]
-Result = TypeVar("Result")
 
 
 class Adam(NamedTuple):
@@ -161,7 +160,7 @@ class Method(ABC):
         return None
 
 
-def shared(function: Callable[[Tensors], Result]) -> Callable[[Tensors], Result]:
+def shared[Result](function: Callable[[Tensors], Result]) -> Callable[[Tensors], Result]:
     """Caches a function's result for the latest part of the batch alone.
 
     So updates share one pass over a whole batch, and a split batch holds one part's activations.

@@ -1,11 +1,10 @@
 """Scores as they are stored, and the rule that picks a winner from them."""
 
 from collections.abc import Mapping
-from typing import Literal, TypeVar
+from typing import Literal
 
 from pydantic import BaseModel
 
-Candidate = TypeVar("Candidate")
 UNTRANSLATED = "untranslated"
 MODES = ("translated", "latent", "reference", UNTRANSLATED)
 
@@ -144,14 +143,14 @@ class Measurement(BaseModel):
         return self.main.realism < self.modes[UNTRANSLATED].realism
 
 
-def tied(candidates: Mapping[Candidate, Scores]) -> list[Candidate]:
+def tied[Candidate](candidates: Mapping[Candidate, Scores]) -> list[Candidate]:
     """Returns the candidates within one standard error of the best objective."""
     best = min(candidates.values(), key=lambda scores: scores.objective)
     limit = best.objective + best.objective_error
     return [key for key, scores in candidates.items() if scores.objective <= limit]
 
 
-def choose(
+def choose[Candidate](
     candidates: Mapping[Candidate, Scores], tie_break: Literal["structure", "diversity"]
 ) -> Candidate:
     """Picks the winner: the best objective, with ties going to `tie_break`.

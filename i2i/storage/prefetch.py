@@ -4,12 +4,9 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from i2i.storage.location import Location
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 REMOTE_THREADS = 32  # They mostly wait for the store's answers.
 
 
@@ -25,7 +22,7 @@ def threads_for(location: Location) -> int:
     return min(usable_cores(), REMOTE_THREADS) if location.is_local else REMOTE_THREADS
 
 
-def prefetch(
+def prefetch[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], threads: int, depth: int = 0
 ) -> Iterator[Result]:
     """Maps a function over the items on threads, and yields the results in order.
@@ -43,7 +40,7 @@ def prefetch(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+def in_batches[Item](items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     """Yields the items in lists of this size."""
     remaining = iter(items)
     while batch := list(itertools.islice(remaining, size)):

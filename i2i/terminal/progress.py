@@ -15,7 +15,9 @@ PACE_SECONDS = 600  # The time left is estimated from so much of the past.
 class StageProgress:
     """Adds up how much of each trial is done. Use it as a context manager."""
 
-    def __init__(self, label: str, trials: int) -> None:
+    def __init__(self, label: str, trials: int, scope: str = " in this stage") -> None:
+        """`scope` ends the phrase on the time that is left."""
+        self.scope = scope
         self.bar = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -52,5 +54,5 @@ class StageProgress:
         if not console.is_terminal and time.monotonic() - self.logged_at >= LOG_SECONDS:
             self.logged_at = time.monotonic()
             seconds = self.task.time_remaining
-            left = f", about {duration(seconds)} left in this stage" if seconds else ""
+            left = f", about {duration(seconds)} left{self.scope}" if seconds else ""
             say(f"{self.task.description} {self.task.percentage:.0f}%{left}")

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from i2i.config import ComputeSettings
 from i2i.errors import UserError
@@ -15,8 +15,6 @@ from i2i.trial.messages import TrialProgress
 from i2i.trial.watchdog import Watchdog
 from i2i.tuning.allocation import Allocation
 from i2i.tuning.stage import StageRun
-
-Result = TypeVar("Result")
 
 
 class Runner(ExitStack, ABC):
@@ -34,7 +32,7 @@ class Runner(ExitStack, ABC):
         """Runs the stage's jobs, and passes their messages back to it."""
 
     @abstractmethod
-    def map(
+    def map[Result](
         self,
         function: Callable[..., Result],
         compute: ComputeSettings,
@@ -45,13 +43,13 @@ class Runner(ExitStack, ABC):
         Each result comes with its call's number, as soon as it is ready.
         """
 
-    def call(
+    def call[Result](
         self, function: Callable[..., Result], compute: ComputeSettings, *arguments: Any
     ) -> Result:
         """Runs `function(compute, *arguments)` where a trial would run."""
         return next(self.map(function, compute, [arguments]))[1]
 
-    def call_together(
+    def call_together[Result](
         self,
         function: Callable[..., Result],
         compute: ComputeSettings,
@@ -102,7 +100,7 @@ class LocalRunner(Runner):
                 Trial(job, partial(report, job.id), Watchdog(job.compute.hang_seconds)).run()
             run.finish(job.id)
 
-    def map(
+    def map[Result](
         self,
         function: Callable[..., Result],
         compute: ComputeSettings,

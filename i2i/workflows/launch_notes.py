@@ -9,7 +9,7 @@ from importlib.metadata import version
 import yaml
 
 from i2i.data.dataset.shards import USED_BY, Dataset, printable
-from i2i.errors import StorageError, UserError
+from i2i.errors import Damaged, StorageError, UserError
 from i2i.models.card import direction_of
 from i2i.results.paths import SweepFolder
 from i2i.results.records import Launch, PlannedStage
@@ -37,6 +37,7 @@ def store_launch(sweep: SweepFolder, settings: Settings, dataset: Dataset) -> No
         PlannedStage(**work._asdict() | {"stage": work.stage.name})
         for work in planned_work(settings)
     ]
+    has_reverse = settings.both_directions or _had_reverse(sweep)
     versions = {"Python": platform.python_version()} | {name: version(name) for name in PACKAGES}
     Launch(
         started=time.time(),
@@ -44,8 +45,14 @@ def store_launch(sweep: SweepFolder, settings: Settings, dataset: Dataset) -> No
         plan=plan,
         versions=versions,
         directions={n: direction_of(n, m.domains(domains)) for n, m in settings.methods().items()},
-        reverse=reverse_name(sweep.location.name) if settings.both_directions else None,
+        reverse=reverse_name(sweep.location.name) if has_reverse else None,
     ).write(sweep.launch)
+
+
+def _had_reverse(sweep: SweepFolder) -> bool:
+    with suppress(Damaged):  # This launch replaces the file.
+        return sweep.reverse() is not None
+    return False
 
 
 @contextmanager

@@ -74,7 +74,8 @@ def test_it_shows_progress_and_the_next_commands_work(finished):
         < printed.index("left in this stage")
         < printed.index("Each trial has")
     )
-    for line in printed.split("Next:\n")[1].splitlines():
+    # tests/workflows runs the commands that go on, on a smaller sweep.
+    for line in printed.split("Next:\n")[1].partition("Or go on:")[0].splitlines():
         program, *arguments = shlex.split(line.strip().removeprefix("uv run "))
         run(PROGRAMS / program, *arguments, cwd=folder)
     assert len(list((folder / "translated").glob("*/*.png"))) == scenes.COUNTS["test"]
@@ -132,7 +133,9 @@ def test_a_second_run_does_nothing_and_other_settings_are_refused(finished):
 def test_status(finished, capsys):
     folder, sweep, printed = finished
     result = call(capsys, "status", sweep)
-    assert call(capsys, "status", folder / "runs") == {"sweeps": [result]}
+    of_root = call(capsys, "status", folder / "runs")
+    assert of_root["sweeps"] == [result]
+    assert {row["method"]: row["best"] for row in of_root["rows"]} == result["best"]
     assert result["published"] == ["santa", "srit"]
     for method, trial in result["best"].items():
         assert json.loads((sweep / "best" / method / "model.json").read_text())["trial"] == trial

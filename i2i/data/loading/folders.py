@@ -1,7 +1,6 @@
 """Reads loose image files, for the commands that need no ingest."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 from i2i.data.dataset.shards import Rejected, printable
 from i2i.data.images.limits import UnreadableImage, check_file_size
@@ -9,7 +8,6 @@ from i2i.errors import StorageError
 from i2i.storage.location import Location
 from i2i.storage.prefetch import prefetch, threads_for
 
-Prepared = TypeVar("Prepared")
 READ_ERRORS = (UnreadableImage, FileNotFoundError, StorageError)
 
 
@@ -25,7 +23,7 @@ def rejection(file: Location, error: Exception) -> Rejected:
     return Rejected(path=printable(str(file)), reason=printable(str(error)))
 
 
-def read_each(
+def read_each[Prepared](
     files: Sequence[Location],
     prepare: Callable[[Location], Prepared],
     batch_size: int,

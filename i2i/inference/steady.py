@@ -29,7 +29,7 @@ class Steadier:
         """Returns the smoothed output. All three are levels, as (1, channel, height, width)."""
         change = output - frame
         if self.earlier and self.earlier[0].shape == frame.shape:
-            flow = _doubled(optical_flow(_halved(frame), _halved(self.earlier[0])), frame)
+            flow = optical_flow(frame, self.earlier[0])
             moved = warped(self.earlier[0], flow)
             mismatch = _box_mean((moved - frame).square().mean(dim=1, keepdim=True), 5)
             inside = warped(torch.ones_like(mismatch), flow, padding="zeros")
@@ -49,7 +49,8 @@ def optical_flow(now: Tensor, earlier: Tensor) -> Tensor:
     flow = now.new_zeros(1, 2, height, width)
     if min(height, width) < SMALLEST_SIDE:
         return flow
-    flow = _doubled(optical_flow(_halved(now), _halved(earlier)), now)
+    halves = (F.avg_pool2d(each, 2, ceil_mode=True) for each in (now, earlier))
+    flow = 2 * F.interpolate(optical_flow(*halves), (height, width), mode="bilinear")
     down, across = torch.gradient(now, dim=(2, 3))
     products = torch.cat([across * across, across * down, down * down], dim=1)
     xx, xy, yy = _box_mean(products, WINDOW).chunk(3, dim=1)
@@ -78,14 +79,6 @@ def _mixed(new: Tensor, earlier: Tensor, share: Tensor) -> Tensor:
     energies = _box_mean(squares, 2 * WINDOW + 1) + DAMPING
     gain = (energies[:, :1] / energies[:, 1:]).sqrt().clamp(1, MOST_GAIN)
     return mixed + fine * (gain - 1)
-
-
-def _halved(images: Tensor) -> Tensor:
-    return F.avg_pool2d(images, 2, ceil_mode=True)
-
-
-def _doubled(flow: Tensor, like: Tensor) -> Tensor:
-    return 2 * F.interpolate(flow, like.shape[2:], mode="bilinear")
 
 
 def _box_mean(images: Tensor, side: int) -> Tensor:

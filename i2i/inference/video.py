@@ -48,8 +48,8 @@ class _Rewriter:
         if not source.streams.video:
             raise UnreadableImage("it has no pictures")
         self.source, self.output, self.video = source, output, source.streams.best("video")
-        check_pixels(self.video.height, self.video.width)
-        self.video.thread_type = "AUTO"
+        check_pixels(self.video.cctx.height, self.video.cctx.width)
+        self.video.cctx.thread_type = "AUTO"
         is_webm = output.format.name == "webm"
         self.encoder = output.add_stream(
             "libvpx-vp9" if is_webm else "libx264",
@@ -57,13 +57,13 @@ class _Rewriter:
             _encoder_options(quality, is_webm),
         )
         if output.format.name != "avi":  # That has no times, only a rate.
-            self.encoder.codec_context.time_base = self.video.time_base
+            self.encoder.cctx.time_base = self.video.time_base
         self.sounds = {
             each.index: output.add_stream_from_template(each)
-            if each.codec_context.codec.canonical_name in output.supported_codecs
+            if each.cctx.codec.canonical_name in output.supported_codecs
             else output.add_stream("libopus" if is_webm else "aac", 48_000, layout="stereo")
             for each in source.streams.audio
-            if each.codec_context
+            if each.cctx
         }
         self.waiting: deque[Any] = deque()
         """The packets of sound, and the times of frames, that are read and not yet written."""
@@ -80,7 +80,7 @@ class _Rewriter:
                 picture if layout == "rgb24" else picture[..., 0], layout
             )
             frame = frame.reformat(
-                *(self.encoder.width, self.encoder.height, self.encoder.pix_fmt),
+                *(self.encoder.cctx.width, self.encoder.cctx.height, self.encoder.cctx.pix_fmt),
                 dst_colorspace=Colorspace.ITU709,
                 dst_color_range=ColorRange.MPEG,
             )
@@ -106,7 +106,7 @@ class _Rewriter:
                 # An AVI file's frames can have no times, or times in the order of their decoding.
                 in_order = frame.pts is not None and (last is None or frame.pts > last)
                 if self.source.format.name == "avi" or not in_order:
-                    step = round(1 / (self.encoder.codec_context.framerate * self.video.time_base))
+                    step = round(1 / (self.encoder.cctx.framerate * self.video.time_base))
                     frame.pts = 0 if last is None else last + max(step, 1)
                 self.waiting.append(last := frame.pts)
                 self.turns = round(frame.rotation / 90)
@@ -114,7 +114,7 @@ class _Rewriter:
 
     def _describe(self, height: int, width: int) -> None:
         """Tells the encoder what the frames are like, which only the first one shows."""
-        ours, theirs = self.encoder.codec_context, self.video.codec_context
+        ours, theirs = self.encoder.cctx, self.video.cctx
         # Colour at half the resolution, which every player takes, needs even sides.
         ours.pix_fmt = "yuv444p" if height % 2 or width % 2 else "yuv420p"
         ours.height, ours.width = height, width
@@ -128,7 +128,7 @@ class _Rewriter:
         while self.waiting and isinstance(self.waiting[0], av.Packet):
             packet = self.waiting.popleft()
             stream = self.sounds[packet.stream.index]
-            if stream.codec_context.codec.id != packet.stream.codec_context.codec.id:
+            if stream.cctx.codec.id != packet.stream.cctx.codec.id:
                 # The last packet is empty, and asks for the rest.
                 for frame in [*packet.decode(), *([] if packet.size else [None])]:
                     self.output.mux(stream.encode(frame))

@@ -163,8 +163,8 @@ class SweepOverview:
 
     def headline(self, *, with_time_left: bool = True) -> str:
         """Returns one sentence on where the sweep stands."""
-        cause = " Its driver was killed or cut off." if self.driver == "lost" else ""
-        cause = f" {self.launch.stop_reason}" if self.stopped and self.launch.stop_reason else cause
+        reasons = {"lost": "Its driver was killed or cut off.", "released": self.launch.stop_reason}
+        cause = f" {reason}" if (reason := reasons.get(self.driver)) else ""
         if not self.stages_left():
             stage = self.stage()
             return f"{stage.capitalize()}.{'' if stage == 'finished' else cause}"

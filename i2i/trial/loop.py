@@ -187,4 +187,4 @@ class Trial:
 
 
 def _as_text(numbers: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {value:.4g}" for name, value in numbers.items())
+    return ", ".join(f"{name} {value:.4g}" for name, value in numbers.items() if name != "time")

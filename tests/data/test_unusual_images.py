@@ -35,7 +35,7 @@ def read(data, channels=None):
 def translated(models, tmp_path, capsys):
     def translated(name, data, *flags):
         (tmp_path / name).write_bytes(data)
-        out = tmp_path / f"out-{name}"
+        out = tmp_path / f"{name}-out"
         call(capsys, "translate", models / "santa", tmp_path / name, "--out", out, *flags)
         (file,) = out.iterdir()
         return file

@@ -34,9 +34,9 @@ def panning(count, height=48, width=80, step=3):
 def write_video(file, frames, rotation=0):
     picture_codec, sound_codec = CODECS[file.suffix[1:]]
     with av.open(file, "w") as output:
-        video = output.add_stream(picture_codec, RATE, {"crf": "5"})
-        video.height, video.width = frames[0].shape[:2]
-        video.pix_fmt = "yuv444p" if video.width % 2 else "yuv420p"
+        video = output.add_stream(picture_codec, RATE, {"b": "2M"})
+        video.cctx.height, video.cctx.width = frames[0].shape[:2]
+        video.cctx.pix_fmt = "yuv444p" if video.cctx.width % 2 else "yuv420p"
         if rotation:
             video.set_display_rotation(rotation)
         sound = output.add_stream(sound_codec, 48_000, layout="mono")

@@ -140,6 +140,7 @@ def test_users_names_stay_text(pretrained, in_this_process, page, tmp_path, caps
     data = draw_folders(tmp_path / "data", {source: 8, target: 8})
     (data / source / "<script>alert(2)<.png").write_bytes(b"")
     direction = ["--santa.source", source, "--santa.target", target, "--trials=1", "--method=santa"]
+    direction += ["--santa.rate=1e-6"]
     sweep = call(
         capsys, "sweep", "--data", data, "--storage", tmp_path / "my runs", *direction, *SMALL
     )
@@ -147,7 +148,7 @@ def test_users_names_stay_text(pretrained, in_this_process, page, tmp_path, caps
     text = page.inner_text("body")
     assert source in text and target in text and "<script>alert(2)<.png" in text
     assert not page.locator("script, [onerror]").count()
-    assert "ignores its input" in text  # Four steps leave it a flat grey.
+    assert "ignores its input" in text  # At that rate it stays a flat grey.
     (row,) = csv.DictReader(
         (Location.of(sweep["uri"]) / "results.csv").read().decode().splitlines()
     )

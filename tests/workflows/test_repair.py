@@ -183,7 +183,9 @@ def test_pull_keeps_the_users_files_and_the_test_scores(home, sweep, capsys):
     (loser,) = {"santa-0", "santa-1"} - {winner}
     text = said(capsys, "pull", sweep, "--out", out, "--trial", loser, "--overwrite")
     assert "best so far" not in text
-    assert not (out / "santa/README.md").exists() and (out / "santa/notes.txt").exists()
+    card = (out / "santa/README.md").read_text()
+    assert f"trial {loser}" in card and "on the test images" not in card
+    assert not (out / "santa/config.yaml").exists() and (out / "santa/notes.txt").exists()
 
 
 def test_a_stopped_sweeps_report_says_so_and_pulls_what_it_names(home, sweep, monkeypatch):
@@ -202,6 +204,8 @@ def test_a_stopped_sweeps_report_says_so_and_pulls_what_it_names(home, sweep, mo
     report = (sweep / "report.html").read_text()
     assert "Stopped in stage 1" in report and "--method santa" not in report
     assert "SANTA: santa-2, the best so far" in report and "--trial santa-2" in report
+
+    assert "It was interrupted." in report
 
     lease = max((sweep / "lease").iterdir())
     lease.write_text(f"any {time.time()}")

@@ -64,7 +64,8 @@ def with_plain_channels(data: bytes, channels: Sequence[int] | None) -> bytes:
     """
     with _opened(data) as file:
         page, series = file.pages.first, file.series[0]
-        count = series.sizes.get("channel", 1) * page.samplesperpixel
+        lengths = dict(zip(series.axes, series.shape, strict=True))
+        count = lengths.get("C", 1) * page.samplesperpixel
         is_rgb = page.photometric == tifffile.PHOTOMETRIC.RGB and count == page.samplesperpixel
         colours = 3 if is_rgb else 1
         if (

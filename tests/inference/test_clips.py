@@ -128,6 +128,8 @@ def test_flicker_is_smoothed_along_the_motion_but_not_across_a_cut():
     shaky = [255 - frame + 10 * torch.randn_like(frame) for frame in frames]
     steady = [steadier(frame, output) for frame, output in zip(frames, shaky, strict=True)]
     assert flicker(steady) < flicker(shaky) / 4
-    assert (steady[-1] - (255 - frames[-1])).abs().mean() < 5
+    # The painted texture is neither averaged away nor joined by smears of earlier frames.
+    ours, painted = ((each[-1] - (255 - frames[-1])).abs().mean() for each in (steady, shaky))
+    assert painted / 2 < ours < painted
     black = torch.zeros_like(frames[0])
     assert (steadier(black, black + 50) - 50).abs().max() < 1

@@ -12,13 +12,18 @@ from i2i.terminal.log import LOGGER
 
 RAY_LOGGER = LOGGER.getChild("ray")
 COLOURS = re.compile(r"\x1b\[[\d;]*m")
+# Ray repeats these every few seconds. The autoscaler's events, such as a new node, are kept.
+ROUTINE = re.compile(
+    r"^\(pid=autoscaler\)(?!.*:event_summary:)|Reporting training result|"
+    r"Failed to query Ray Train Controller actor state"
+)
 
 
 class LogStream(io.TextIOBase):
-    """A stream whose text goes to the log."""
+    """A stream whose text goes to the log, apart from routine lines."""
 
     def write(self, text: str) -> int:
-        if text.strip():
+        if text.strip() and not ROUTINE.search(text):
             RAY_LOGGER.debug("ray: %s", COLOURS.sub("", text).rstrip())
         return len(text)
 

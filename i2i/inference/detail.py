@@ -35,7 +35,12 @@ def with_detail(
     """
     before, after = (np.moveaxis(each, 2, 0).astype(np.float32) for each in (before, after))
     gain = _gain(before, after)
-    planes = np.concatenate([gain, after - gain * before])
+    offset = after - gain * before
+    if shape[0] >= 2 * before.shape[1] and shape[1] >= 2 * before.shape[2]:
+        # A network leaves a faint pattern in alternate pixels, which would be enlarged to a grid.
+        soft = blurred(offset)
+        offset = 2 * soft - blurred(soft)
+    planes = np.concatenate([gain, offset])
     for rows, enlarged in _enlarged(planes, shape):
         gains, offsets = np.split(enlarged, 2)
         band = np.moveaxis(read(rows), 2, 0).astype(np.float32, order="C")

@@ -49,4 +49,5 @@ def test_a_notebook_trains_with_its_own_ray_and_in_the_users(pretrained, tmp_pat
     assert "<i2i SANTA translator" in notebook.cells[1].outputs[-1].data["text/plain"]
     sweep = tmp_path / "runs/sweeps/first"
     (driver,), (worker,) = sweep.glob("logs/*"), sweep.glob("trials/santa-0/logs/*")
+    assert "Autoscaler status" not in driver.read_text()
     assert "ray: (" in driver.read_text() and "santa-0 at step 4" in worker.read_text()

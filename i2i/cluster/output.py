@@ -12,10 +12,10 @@ from i2i.terminal.log import LOGGER
 
 RAY_LOGGER = LOGGER.getChild("ray")
 COLOURS = re.compile(r"\x1b\[[\d;]*m")
-# Ray repeats these every few seconds. The autoscaler's events, such as a new node, are kept.
+# Ray prints these in every sound run. The autoscaler's events, such as a new node, are kept.
 ROUTINE = re.compile(
     r"^\(pid=autoscaler\)(?!.*:event_summary:)|Reporting training result|"
-    r"Failed to query Ray Train Controller actor state"
+    r"Failed to query Ray Train Controller actor state|Failed to fetch metrics for"
 )
 
 

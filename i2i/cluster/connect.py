@@ -1,7 +1,6 @@
 """The Ray cluster that `RAY_ADDRESS` names, as under `ray job submit`, or else an embedded one."""
 
 import os
-import secrets
 import shutil
 import site
 import sys
@@ -38,7 +37,7 @@ def connect(stack: ExitStack) -> None:
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     session = {
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),
+        "RAY_AUTH_TOKEN": internals.process_token(),
         # A trial is four mostly idle processes, and Ray warns at four times this number.
         "RAY_worker_maximum_startup_concurrency": str(4 * (os.cpu_count() or 1)),
         "PYTHONUSERBASE": site.getuserbase(),

@@ -4,6 +4,7 @@ Train and Tune are imported within the functions, since ingest and translation n
 """
 
 import os
+import secrets
 import signal
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -34,6 +35,20 @@ def autoscaler_config() -> dict[str, Any] | None:
                 )
                 return yaml.safe_load(path.read_bytes())
     return None
+
+
+def process_token() -> str:
+    """Returns the token that Ray has for this process, after making one if it has none.
+
+    Ray remembers a token for the life of a process, so each Ray that it starts must have that one.
+    """
+    from ray._raylet import AuthenticationTokenLoader
+
+    loader = AuthenticationTokenLoader.instance()
+    if not loader.has_token(ignore_auth_mode=True):
+        os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+        loader.reset_cache()
+    return loader.get_raw_token(ignore_auth_mode=True)
 
 
 def on_loopback_alone() -> AbstractContextManager[object]:

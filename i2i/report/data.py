@@ -2,9 +2,10 @@
 
 from i2i.data.dataset.shards import Manifest, Summary
 from i2i.data.dataset.splits import ROLES, Splits
-from i2i.terminal.output import MOST_NAMED, say, show_table
+from i2i.terminal.output import say, show_table
 
 FEW_IMAGES = 20
+MOST_NAMED = 3
 
 
 def summary_grid(manifest: Manifest) -> list[list[str]]:
@@ -29,6 +30,7 @@ def show_summaries(manifest: Manifest) -> None:
         say(
             f"{len(leaks):,} held-out image(s) are also training images. Only the papers' "
             f"experiments score them: {', '.join(leaks[:MOST_NAMED])}"
+            + (", and more that `i2i ingest --json` lists" if len(leaks) > MOST_NAMED else "")
         )
 
 

@@ -47,6 +47,9 @@ def _sweeps_at(place: Location) -> list[SweepFolder]:
 
 def show_trials(overview: SweepOverview) -> None:
     """Prints the table of trials, with their errors and warnings."""
+    if not overview.records:
+        say("No trial has started yet.")
+        return
     say(TRIALS_NOTE)
     headings, *rows = trial_grid(overview)
     show_table(headings, rows)

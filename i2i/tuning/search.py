@@ -99,6 +99,7 @@ class Search:
                 "plan would take. The compact networks of `--recipe fast` suit a CPU."
             )
         if plan.stage == 0:
+            say("  Measuring the real images that outputs are compared with")
             self.runner.call(prepare_scoring, settings.compute, plan.task, plan.base)
         with StageProgress(label, left) as progress:
             run = StageRun(plan, study, wanted, time_limit, progress, self.on_change)

@@ -61,9 +61,8 @@ def show_next_steps(sweep: SweepFolder, settings: Settings, demo_inputs: Locatio
     if is_one_way and not (settings.both_directions or settings.start_from):
         config = shlex.quote(str(sweep.config))
         further["add the other direction"] = f"sweep --config {config} --both-directions"
-    say("Or go on:")
     for purpose, command in further.items():
-        say(f"  {program()} {command}    # {purpose}")
+        say(f"To {purpose}:\n  {program()} {command}")
 
 
 def program() -> str:

@@ -75,7 +75,7 @@ def test_it_shows_progress_and_the_next_commands_work(finished):
         < printed.index("Each trial has")
     )
     # tests/workflows runs the commands that go on, on a smaller sweep.
-    for line in printed.split("Next:\n")[1].partition("Or go on:")[0].splitlines():
+    for line in printed.split("Next:\n")[1].partition("\nTo ")[0].splitlines():
         program, *arguments = shlex.split(line.strip().removeprefix("uv run "))
         run(PROGRAMS / program, *arguments, cwd=folder)
     assert len(list((folder / "translated").glob("*/*.png"))) == scenes.COUNTS["test"]

@@ -149,12 +149,13 @@ def test_held_out_images_stay_held_out_and_their_scores_compare(sweep, tmp_path,
 def test_both_directions(sweep, tmp_path, capsys):
     before = contents(sweep / "best")
     steps = said(capsys, "sweep", "--config", sweep / "config.yaml", "--storage", tmp_path / "runs")
-    offered = {
-        line.split()[1]: line.partition("#")[0].split()[1:]
-        for line in steps.splitlines()
-        if " # " in line
-    }
-    assert list(offered) == ["extend", "refit", "sweep"]
+    commands = [
+        line.replace("uv run ", "").split()
+        for line in steps.partition("Next:")[2].splitlines()
+        if "  " in line
+    ]
+    offered = {words[1]: words[1:] for words in commands}
+    assert list(offered) == ["pull", "translate", "extend", "refit", "sweep"]
     result = call(capsys, *offered["sweep"])
     assert (result["uri"], result["reverse"]["uri"]) == (str(sweep), f"{sweep}-reverse")
     assert contents(sweep / "best") == before

@@ -47,8 +47,10 @@ def show_comparison(overviews: Sequence[SweepOverview]) -> list[dict[str, Any]]:
         for overview in overviews
         for method in dict.fromkeys(stage.method for stage in overview.launch.plan)
     ]
-    firsts: list[SweepRow] = []
-    described = [_described(row, _group(row, firsts)) for row in rows]
+    groups = _groups([row for row in rows if row.measurement])
+    numbers = {id(row): n for n, group in enumerate(groups, start=1) for row in group}
+    described = [_described(row, numbers.get(id(row))) for row in rows]
+    firsts = [group[0] for group in groups]
     show_table(
         (*HEADINGS, "scored on", "group", *score_headings()),
         [
@@ -81,13 +83,20 @@ def _best_card(overview: SweepOverview, method: str) -> ModelCard | None:
         return None
 
 
-def _group(row: SweepRow, firsts: list[SweepRow]) -> int | None:
-    """The number of the group whose scores compare with the row's. It adds to `firsts`."""
-    if not row.measurement:
-        return None
-    if all(_differences(row, first) for first in firsts):
-        firsts.append(row)
-    return next(n for n, first in enumerate(firsts, start=1) if not _differences(row, first))
+def _groups(rows: list[SweepRow]) -> list[list[SweepRow]]:
+    """Sorts the rows into groups whose scores compare.
+
+    A model of the first version has no hash of its held-out images. It compares only with models of
+    the same data, and through those with others, so it is placed last.
+    """
+    groups: list[list[SweepRow]] = []
+    for row in sorted(rows, key=lambda row: not (row.card and row.card.held_out_digest)):
+        fitting = (group for group in groups if not all(_differences(row, each) for each in group))
+        if group := next(fitting, None):
+            group.append(row)
+        else:
+            groups.append([row])
+    return groups
 
 
 def _differences(one: SweepRow, other: SweepRow) -> list[str]:

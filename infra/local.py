@@ -89,6 +89,8 @@ class LocalCluster:
             "NCCL_SOCKET_IFNAME": loopback,
             "RAY_worker_maximum_startup_concurrency": "16",  # A head with no CPUs gets one.
             "RAY_enable_autoscaler_v2": "1",
+            # It would wait ten minutes for a node that was killed before it had seen it.
+            "RAY_AUTOSCALER_RECONCILE_REQUEST_STATUS_TIMEOUT_S": "30",
             "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",

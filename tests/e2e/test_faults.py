@@ -241,7 +241,7 @@ def test_lost_workers_nodes_and_uploads(rehearsal, capsys, tmp_path):
 def test_a_spot_notice_stores_the_trial_before_the_node_goes(rehearsal):
     sweep = rehearsal.sweep(santa=LONG_RUN | {"steps": 2400}, compute={"checkpoint_seconds": 300})
     with sweep.driver() as driver, metadata_service() as service:
-        sweep.until(lambda: sweep.says("trains on"))
+        sweep.until(lambda: sweep.says("santa-0 trains on"))
         (actor,) = rehearsal.ask(
             "[a.node_id for a in list_actors(filters=[('class_name', '=', 'RayTrainWorker')])]"
         )

@@ -11,7 +11,7 @@ from torch import Tensor
 
 MEMORY = 0.9  # The share of the earlier change, where the motion explains the frame well.
 MISMATCH = 8.0  # In grey levels. At this difference, the share has fallen to about a third.
-MOST_GAIN = 1.2  # Of the contrast, in one frame.
+MOST_GAIN = 2.5  # Of the contrast.
 SMALLEST_SIDE = 16
 WINDOW = 9
 ITERATIONS = 3
@@ -27,16 +27,17 @@ class Steadier:
 
     def __call__(self, frame: Tensor, output: Tensor) -> Tensor:
         """Returns the smoothed output. All three are levels, as (1, channel, height, width)."""
-        change = output - frame
+        change = painted = output - frame
         if self.earlier and self.earlier[0].shape == frame.shape:
             flow = optical_flow(frame, self.earlier[0])
             moved = warped(self.earlier[0], flow)
             mismatch = _box_mean((moved - frame).square().mean(dim=1, keepdim=True), 5)
             inside = warped(torch.ones_like(mismatch), flow, padding="zeros")
             share = MEMORY * inside * (-mismatch / MISMATCH**2).exp()
-            change = _mixed(change, warped(self.earlier[1], flow, "bicubic"), share)
+            change = painted.lerp(warped(self.earlier[1], flow, "bicubic"), share)
         self.earlier = frame, change
-        return frame + change
+        # Only the output gets its contrast back. Fed back, that would grow into spots.
+        return frame + _with_contrast_of(painted, change)
 
 
 def optical_flow(now: Tensor, earlier: Tensor) -> Tensor:
@@ -71,9 +72,8 @@ def warped(images: Tensor, flow: Tensor, mode: str = "bilinear", padding: str = 
     return F.grid_sample(images, torch.stack([across, down], dim=3), mode, padding, False)
 
 
-def _mixed(new: Tensor, earlier: Tensor, share: Tensor) -> Tensor:
-    """Mixes two changes, and gives back the contrast that their unlike textures cancel."""
-    mixed = new.lerp(earlier, share)
+def _with_contrast_of(new: Tensor, mixed: Tensor) -> Tensor:
+    """Gives a mixture of changes back the contrast that their unlike textures have cancelled."""
     wanted, fine = (each - _box_mean(each, WINDOW) for each in (new, mixed))
     squares = torch.cat([each.square().mean(dim=1, keepdim=True) for each in (wanted, fine)], 1)
     energies = _box_mean(squares, 2 * WINDOW + 1) + DAMPING

@@ -18,6 +18,7 @@ from i2i.cluster import internals
 from i2i.cluster.capacity import waiting_for
 from i2i.cluster.cleanup import resource_cleaner
 from i2i.cluster.retries import RetryPolicy, is_too_large
+from i2i.cluster.train_storage import file_system_for_train
 from i2i.config import ComputeSettings
 from i2i.errors import UserError
 from i2i.results.logs import stored_log
@@ -76,7 +77,7 @@ def run_on_workers(
     """Runs the work once on each of a group of workers, and returns the main worker's result."""
     folder = root / f".workers-{uuid.uuid4().hex}"
     run = ray.train.RunConfig(
-        name=folder.name, storage_path=root.path, storage_filesystem=root.arrow_file_system()
+        name=folder.name, storage_path=root.path, storage_filesystem=file_system_for_train(root)
     )
     try:
         return _trainer_for(workers, allocation, compute)(work, run_config=run).fit().return_value
@@ -124,7 +125,7 @@ def _attempt(job: TrialJob, allocation: Allocation, on_cluster: bool) -> Excepti
             run_config=ray.train.RunConfig(
                 name=folder.name,
                 storage_path=folder.parent.path,
-                storage_filesystem=folder.arrow_file_system(),
+                storage_filesystem=file_system_for_train(folder),
                 # Train restarts after a drained node by itself. All else comes back to `train`.
                 failure_config=ray.train.FailureConfig(controller_failure_limit=0),  # type: ignore[call-arg]
                 callbacks=[TuneReportCallback()],  # type: ignore[list-item]
@@ -165,7 +166,7 @@ def _work(config: dict[str, TrialJob]) -> None:
         checkpoint = None
         if is_main and progress.stored_step > reported_step:
             reported_step = progress.stored_step
-            checkpoint = ray.train.Checkpoint(states.path, states.arrow_file_system())
+            checkpoint = ray.train.Checkpoint(states.path, file_system_for_train(states))
         # Tune's trackers count steps as `timesteps_total`.
         steps = {"step": progress.step, "timesteps_total": progress.step}
         ray.train.report(

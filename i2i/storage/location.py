@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -18,9 +18,6 @@ from fsspec.implementations.local import LocalFileSystem
 from i2i.config import holds_credentials
 from i2i.errors import StorageError
 from i2i.storage.local import PARTIAL, whole_file
-
-if TYPE_CHECKING:
-    from pyarrow.fs import FileSystem
 
 # What object stores call the mark that changes with a file's content.
 VERSION_KEYS = ("ETag", "etag", "md5Hash", "LastModified", "mtime", "created")
@@ -92,12 +89,6 @@ class Location:
     def patiently(self, patient: bool = True) -> Self:
         """Returns the same place, with requests that wait out a store that is down."""
         return replace(self, patient=patient)
-
-    def arrow_file_system(self) -> "FileSystem":
-        """Returns this place's file system in the form that Ray takes."""
-        from pyarrow import fs  # It is slow to import, and most commands have no use for it.
-
-        return fs.LocalFileSystem() if self.is_local else fs.PyFileSystem(fs.FSSpecHandler(self.fs))
 
     def exists(self) -> bool:
         """Returns whether a file or folder is there."""

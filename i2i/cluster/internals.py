@@ -42,7 +42,7 @@ def process_token() -> str:
 
     Ray remembers a token for the life of a process, so each Ray that it starts must have that one.
     """
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     loader = AuthenticationTokenLoader.instance()
     if not loader.has_token(ignore_auth_mode=True):

@@ -94,7 +94,7 @@ class Selection:
                 size, width = self.view.size, shapes[number, 1]
                 top, left = corner(shapes[number], self._square, place)
                 row_bytes = width * pixel_bytes
-                band = file.read(places[number], top * row_bytes, size * row_bytes)
+                band = file.read(int(places[number]), top * row_bytes, size * row_bytes)
                 rows = np.frombuffer(band, self.view.dtype).reshape(size, width, -1)
                 return rows[:, left : left + size]
         else:

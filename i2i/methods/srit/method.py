@@ -163,8 +163,8 @@ class Srit(Method):
             d.append(int(source))
             t.append(int(target))
             sources.append(int(stream.integers(pool.counts[source])))
-            r_a.append(first)
-            r_b.append(second)
+            r_a.append(int(first))
+            r_b.append(int(second))
         return sampler.batch_indices(pool, d + t + t, sources + r_a + r_b)
 
     def _latents(self, sampler: StepSampler) -> Tensor:

@@ -50,6 +50,7 @@ from i2i.workflows.runner import for_one_task, open_runner
 from i2i.workflows.summary import program, show_next_steps, show_summary
 
 BUDGET_SPENT = "Its budget was spent."
+RETRY_ADVICE = " The same command tries it again."
 
 
 class SweepPlan(Cost):
@@ -176,11 +177,10 @@ def _run_one(
             budget = Budget(settings, started, budget_part)
             search = Search(settings, sweep, runner, budget, refresh, start)
             errors = _errors(search, outcome := _search_and_publish(search, tasks))
-            if errors or search.over_budget:
-                note_stop(
-                    sweep,
-                    errors[0].partition(". ")[0].rstrip(".") + "." if errors else BUDGET_SPENT,
-                )
+            if errors:
+                note_stop(sweep, errors[0].removesuffix(RETRY_ADVICE))
+            elif search.over_budget:
+                note_stop(sweep, BUDGET_SPENT)
     write_report(sweep, dataset.manifest, outcome.table)
 
     show_rejected(dataset.manifest.rejected)  # Again, since the first time may be hours ago.
@@ -286,7 +286,7 @@ def _search_and_publish(search: Search, tasks: dict[str, Task]) -> Outcome:
 
 
 def _errors(search: Search, outcome: Outcome) -> list[str]:
-    errors = [f"{trial} crashed. The same command tries it again." for trial in search.crashed]
+    errors = [f"{trial} crashed.{RETRY_ADVICE}" for trial in search.crashed]
     if outcome.table:
         failed = [record.id for record in outcome.records if record.state == "failed"]
         return errors + [f"{trial} failed, and is not in the table." for trial in failed]

@@ -39,7 +39,7 @@ def carved_for(
     """
     if not sweep.launch.exists() and not sweep.held_out.exists():
         card = start and start.card
-        if card and card.carved and card.data_fingerprint == dataset.manifest.fingerprint:
+        if card and card.data_fingerprint == dataset.manifest.fingerprint:
             carved: Carved | None = card.carved
         else:
             carved = _from_earlier_sweep(root, dataset, evaluation)

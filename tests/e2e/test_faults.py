@@ -362,11 +362,12 @@ def test_trials_that_diverge_or_run_out_of_memory(rehearsal):
 
 
 def test_drivers_killed_in_every_stage_and_a_lost_head(unstarted, tmp_path):
-    # The second and third of SANTA's trials cannot learn, so that there is something to prune.
+    # The second of SANTA's trials cannot learn, so that there is something to prune.
     learns = {"steps": 240, "evaluations": 2, "width": 8, "batch_size": 1, "average_decay": 0.9}
     learns |= {"lambda_gan": 0.1, "lambda_path": 0.1, "rate": 5e-3}
     settings = {
         "method": "all",
+        "recipe": "paper",  # Untrained, a compact network copies its input, which scores well.
         "trials": 2,
         "rungs": [0.5],
         "evaluation": FEW_SAMPLES | {"validation_images": 8, "real_images": 20},

@@ -54,7 +54,10 @@ def check_lies_outside(out: Location, source: Location) -> None:
 
 
 def existing_origins(outputs: Sequence[Location]) -> dict[Location, str | None]:
-    """Returns the origin in the stamp of each output that exists, or None for a user's file."""
+    """Returns the origin in the stamp of each output that exists, or None for a user's file.
+
+    An empty file counts as none. Some stores leave one when a writer is killed.
+    """
     # Only the folders that outputs go to are listed. Others may be huge, or not ours to read.
     folders = {file.parent for file in outputs}
     occupied = {folder for folder in folders if folder.children()}
@@ -62,7 +65,7 @@ def existing_origins(outputs: Sequence[Location]) -> dict[Location, str | None]:
 
     def look_at(file: Location) -> dict[Location, str | None]:
         try:
-            return {file: origin_of(read_file(file))}
+            return {file: origin_of(data)} if (data := read_file(file)) else {}
         except FileNotFoundError:
             return {}
         except UnreadableImage:

@@ -431,6 +431,7 @@ def test_a_prefix_is_translated_whole_after_an_interruption(rehearsal, bucket, t
     before = [file for file in out.files() if file.path.endswith(".png")]
     assert len(before) < 1300
     done = run(*command, env=rehearsal.environment, succeeds=False)
+    assert done.stdout.startswith("{"), done.stdout[:500] + done.stderr[-3000:]
     result = json.loads(done.stdout)
     assert (result["written"], len(result["rejected"])) == (1300, 1)
     assert set(before) < set(out.files())

@@ -428,13 +428,14 @@ def test_a_prefix_is_translated_whole_after_an_interruption(rehearsal, bucket, t
         assert rehearsal.cluster.workers()
         driver.kill()
     time.sleep(5)
-    before = [file for file in out.files() if file.path.endswith(".png")]
+    # SeaweedFS keeps an empty object of an upload that was killed. Those must be done again.
+    before = [file for file in out.files() if file.path.endswith(".png") and file.size]
     assert len(before) < 1300
     done = run(*command, env=rehearsal.environment, succeeds=False)
     assert done.stdout.startswith("{"), done.stdout[:500] + done.stderr[-3000:]
     result = json.loads(done.stdout)
     assert (result["written"], len(result["rejected"])) == (1300, 1)
-    assert set(before) < set(out.files())
+    assert set(before) < set(out.files()) and all(file.size for file in out.files())
     assert {file.path for file in out.files()} == {f.path for f in source.files()} - {"one/bad.jpg"}
 
     damaged = Location.of(f"{bucket}/model/model.safetensors")

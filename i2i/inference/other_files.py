@@ -41,15 +41,12 @@ def counted(paths: Sequence[str]) -> str:
 
 
 def differing_copies(copies: Targets) -> dict[Location, bool]:
-    """Returns the files that have no exact copy yet, and whether another file is in its place.
-
-    An empty file does not count as one, since some stores leave it when a writer is killed.
-    """
+    """Returns the files that have no exact copy yet, and whether another file is in its place."""
 
     def look_at(file: Location) -> dict[Location, bool]:
         if not copies[file].exists():
             return {file: False}
-        return {} if _are_equal(file, copies[file]) else {file: _holds_data(copies[file])}
+        return {} if _are_equal(file, copies[file]) else {file: True}
 
     found = prefetch(look_at, copies, _threads(copies))
     return {file: is_taken for each in found for file, is_taken in each.items()}
@@ -65,10 +62,6 @@ def copy_files(copies: Targets) -> None:
 
     for _ in prefetch(copy, copies, _threads(copies)):
         pass
-
-
-def _holds_data(place: Location) -> bool:
-    return not place.is_file() or place.size() > 0
 
 
 def _are_equal(one: Location, other: Location) -> bool:

@@ -56,7 +56,7 @@ def check_lies_outside(out: Location, source: Location) -> None:
 def existing_origins(outputs: Sequence[Location]) -> dict[Location, str | None]:
     """Returns the origin in the stamp of each output that exists, or None for a user's file.
 
-    An empty file counts as none. Some stores leave one when a writer is killed.
+    An empty file is left out, since some stores leave one when a writer is killed.
     """
     # Only the folders that outputs go to are listed. Others may be huge, or not ours to read.
     folders = {file.parent for file in outputs}

@@ -75,14 +75,18 @@ def test_what_is_done_follows_from_the_files_contents(translate, tmp_path):
     assert np.array_equal(Image.open(out / "0.png"), Image.open(tmp_path / "alone/1.png"))
 
 
-def test_the_empty_files_of_a_killed_writer_are_filled(translate, tmp_path):
+def test_an_empty_output_is_filled_but_an_empty_label_is_the_users(models, translate, tmp_path):
     inputs, out = draw_folders(tmp_path, {"in": 1}) / "in", tmp_path / "out"
     (inputs / "0.txt").write_text("label")
     out.mkdir()
     for name in ("0.png", "0.txt"):
         (out / name).touch()
-    translate(inputs, out, "--copy-other-files")
-    assert origin_of((out / "0.png").read_bytes()) and (out / "0.txt").read_text() == "label"
+    message = refusal("translate", models / "santa", inputs, "--out", out, "--copy-other-files")
+    assert "0.txt" in message and "0.png" not in message
+    translate(inputs, out)
+    assert origin_of((out / "0.png").read_bytes()) and (out / "0.txt").read_text() == ""
+    translate(inputs, out, "--copy-other-files", "--overwrite")
+    assert (out / "0.txt").read_text() == "label"
 
 
 def test_other_folders_under_out_are_not_read(translate, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Pretrained weights, pinned by hash. One network never stands in for another."""
 
+import functools
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -90,7 +91,13 @@ def local_copy(uri: str, setting: str) -> Path:
 
 
 def file_hash(path: Path) -> str:
-    """Returns a file's SHA-256."""
+    """Returns a file's SHA-256. It reads the file again only once that has changed."""
+    status = path.stat()
+    return _hash_of_version(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@functools.cache
+def _hash_of_version(path: Path, version: tuple[int, ...]) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -1,3 +1,4 @@
+import hashlib
 import os
 import threading
 import uuid
@@ -13,6 +14,7 @@ from i2i.storage.documents import Stored
 from i2i.storage.download import download
 from i2i.storage.location import S3_OPTIONS, Location
 from i2i.storage.prefetch import threads_for
+from i2i.storage.weights import file_hash
 from i2i.workflows.planning.plan import storage_root
 from tests.support import wait_for
 
@@ -171,3 +173,13 @@ def test_a_driver_that_lost_its_lease_stops(tmp_path, short_leases):
     with pytest.raises(UserError, match="taken over"), lease(root):
         (root / "lease/2").write(b"the successor")
         wait_for(lambda: False, seconds=10)
+
+
+def test_a_files_hash_follows_a_change_that_keeps_its_size_and_date(tmp_path):
+    (file := tmp_path / "weights").write_bytes(b"first")
+    before = file.stat()
+    assert file_hash(file) == hashlib.sha256(b"first").hexdigest()
+    while file.stat().st_ctime_ns == before.st_ctime_ns:  # The file system's clock is coarse.
+        file.write_bytes(b"other")
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert file_hash(file) == hashlib.sha256(b"other").hexdigest()

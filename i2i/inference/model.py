@@ -280,8 +280,7 @@ class Model:
         shown: Callable[[np.ndarray], Tensor],
         finished: Callable[[Tensor], np.ndarray],
     ) -> None:
-        multiple = self.translator.side_multiple
-        rows, columns = (mirrored(side, multiple).numpy() for side in picture.shape[:2])
+        rows, columns = (mirrored(side, self.translator).numpy() for side in picture.shape[:2])
 
         def read(box: Box) -> Tensor:
             return shown(picture[np.ix_(rows[box[0]], columns[box[1]])][None])

@@ -51,6 +51,9 @@ class Translator(nn.Module, ABC):
     resize_filter: ClassVar[Filter] = "bicubic"
     side_multiple: int = 1
     """Inputs are padded until this divides their height and width."""
+    least_multiples: ClassVar[int] = 4
+    """A padded side is at least so many times that. Reflection and instance norm need a few
+    pixels at the narrowest layer."""
     latent_size: int = 0
 
     def __init__(

@@ -19,6 +19,7 @@ from i2i.methods.translator import Conditioning
 from i2i.models.card import WEIGHTS, ModelCard
 from i2i.models.export import export_model
 from i2i.models.files import snapshot, write_model
+from i2i.models.padding import at_any_size
 from i2i.nn.backbone import Backbone
 from i2i.nn.frozen import FrozenConv
 from i2i.nn.norm import unit_rms
@@ -208,6 +209,14 @@ def test_a_model_needs_no_download_and_repeats_itself_at_any_shape(kind, tmp_pat
     assert np.array_equal(first, second)
 
 
+@both_kinds
+def test_a_small_picture_is_translated_as_in_validation(kind, tmp_path):
+    model = Model.load(Location.of(stored_model(kind, tmp_path)), Execution(CPU))
+    images, translator, code = random(1, 3, 32, 64) / 3, model.translator, model.style("B").code
+    validated = translator.decode(translator.encode(images), code)
+    torch.testing.assert_close(at_any_size(translator, images, code), validated, rtol=0, atol=1e-4)
+
+
 @pytest.mark.parametrize("shape", [(40, 1300), (1300, 40)])
 def test_tiles_give_the_untiled_result(tmp_path, monkeypatch, shape):
     model = Model.load(Location.of(stored_model("compact-santa", tmp_path)), Execution(CPU))
@@ -235,11 +244,15 @@ def test_effort_multiplies_the_arithmetic(method):
         # One small crop stands for all, and float64 keeps to operators that torch can count.
         trainer = Trainer(settings.with_values({"batch_size": 1}), 32, 2, two_domains, EXACT)
         trainer.prepare(next(trainer.batches()))
-        with FlopCounterMode(display=False) as counter:
-            take_steps(trainer, settings.regularise_every)
-        counts = counter.get_flop_counts()["Global"].items()
-        convolutions = sum(count for name, count in counts if "convolution" in str(name))
+        regularised, plain = (convolutions_of_a_step(trainer) for _ in range(2))
+        convolutions = regularised + (settings.regularise_every - 1) * plain
         return convolutions * settings.batch_size * settings.last_step(len(settings.stages()) - 1)
+
+    def convolutions_of_a_step(trainer):
+        with FlopCounterMode(display=False) as counter:
+            take_steps(trainer, 1)
+        counts = counter.get_flop_counts()["Global"].items()
+        return sum(count for name, count in counts if "convolution" in str(name))
 
     def two_domains(view):
         return noise_images(view)[:2]

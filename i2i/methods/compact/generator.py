@@ -105,6 +105,7 @@ class CompactTranslator(Translator):
     code_size: ClassVar[int]
     """The length of the vector that steers the generator."""
     side_multiple = BACKBONE_STRIDE
+    least_multiples = 1
 
     def __init__(
         self, settings: Any, size: int, domains: int, image_format: ImageFormat = COLOUR_8_BIT

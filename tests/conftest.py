@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import secrets
 import shutil
@@ -24,6 +25,8 @@ from tests.support import start_frechet_early, storage_environment, sweep_in_thi
 
 LONG_KINDS = ("tuned", "e2e", "faults")
 
+# The tests' processes outnumber the cores, and a thread that spins as it waits starves the others.
+os.environ["OMP_WAIT_POLICY"] = "passive"
 if "PYTEST_XDIST_WORKER" in os.environ:  # Each core has a test process of its own.
     torch.set_num_threads(1)
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -91,6 +94,14 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each full collection walks through all that was imported.
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()
 
 
 def require(program):

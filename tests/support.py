@@ -1,3 +1,4 @@
+import functools
 import itertools
 import json
 import os
@@ -22,6 +23,7 @@ from i2i.data.demo import scenes
 from i2i.data.ingest.layout import find_layout
 from i2i.data.ingest.writer import pack
 from i2i.methods.registry import METHODS
+from i2i.metrics.networks.features import PROTOCOLS
 from i2i.runtime.device import Execution
 from i2i.storage.location import Location
 from i2i.training.trainer import Trainer
@@ -85,6 +87,22 @@ def sweep_in_this_process(patch):
     patch.setattr(
         "torch_fidelity.FeatureExtractorInceptionV3.INPUT_IMAGE_SIZE", SMALLEST_INCEPTION_SIDE
     )
+    for kind in PROTOCOLS.values():
+        patch.setattr(kind, "__init__", init_from_loaded)
+
+
+NETWORK_INITS = {kind: kind.__init__ for kind in PROTOCOLS.values()}
+
+
+def init_from_loaded(network, *arguments):
+    """Gives a scoring network the layers that an earlier test has loaded from the same file."""
+    vars(network).update(loaded_attributes(type(network), *arguments))
+
+
+@functools.cache
+def loaded_attributes(kind, *arguments):
+    NETWORK_INITS[kind](network := kind.__new__(kind), *arguments)
+    return vars(network)
 
 
 def take_steps(trainer, count):

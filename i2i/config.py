@@ -73,7 +73,8 @@ class ComputeSettings(Section):
     precision: Literal["auto", "bfloat16", "float32", "float64"] = "auto"
     """The convolutions' type. `auto` is bfloat16 on a GPU or CPU that has it, else float32."""
     compile: bool | None = None
-    """Compile the networks. By default on a GPU only. Without a compiler they run eagerly."""
+    """Compile the networks. By default only for long work on a GPU. Without a compiler they
+    run eagerly."""
     cuda_graph: bool = True
     """On a GPU, capture the step as a CUDA graph and replay it."""
     micro_batch: PositiveInt | None = None

@@ -96,6 +96,11 @@ class MethodSettings(Section):
         return self.networks == "compact"
 
     @property
+    def repays_compiling(self) -> bool:
+        """Whether a trial on a GPU is long enough to gain from compiling its step."""
+        return True
+
+    @property
     def takes_any_size(self) -> bool:
         """Whether the same weights can be trained at every size."""
         return self.is_compact

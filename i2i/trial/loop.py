@@ -39,7 +39,8 @@ class Trial:
         """All workers call `report` together, and it returns whether a node is being drained."""
         self.job, self.report, self.watchdog, task = job, report, watchdog, job.task
         self.validator = Validator(job)
-        execution, images = Execution.choose(job.compute), task.splits.training_images
+        execution = Execution.choose(job.compute, job.settings.repays_compiling)
+        images = task.splits.training_images
         self.trainer = Trainer(
             job.settings, task.size, len(task.domains), images, execution, task.image_format
         )

@@ -117,8 +117,9 @@ def test_several_workers_replay_the_stretches_between_their_exchanges(on, kind):
 @pytest.mark.parametrize("card", [T4, L4], ids=["16GB", "24GB"])
 def test_a_whole_trial_fits_the_card(on, dataset, tmp_path, kind, card):
     settings = default_settings(kind, steps=2, evaluations=1)
-    notes, _ = on(card)(whole_trial, dataset, tmp_path, method_of(kind), settings, 256)
-    assert len(notes) == 1 and "with a CUDA graph" in notes[0]
+    compute = ComputeSettings() if settings.is_compact else EAGER  # Theirs is too short to compile.
+    notes, _ = on(card)(whole_trial, dataset, tmp_path, method_of(kind), settings, 256, compute)
+    assert len(notes) == 1 and "eager with a CUDA graph" in notes[0]
 
 
 def test_a_validation_fits_where_the_rehearsal_has_barely_passed(on, dataset, tmp_path):

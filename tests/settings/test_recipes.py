@@ -98,3 +98,11 @@ def test_a_stored_config_keeps_its_effort(tmp_path):
     assert load_settings(str(config), {"effort": "0.5"}).identity() == settings.identity()
     with pytest.raises(UserError, match="--effort has nothing left to choose"):
         load_settings(str(config), {"effort": 2})
+
+
+@pytest.mark.parametrize(
+    ("given", "compiles"), [({}, False), ({"effort": 8}, True), ({"recipe": "paper"}, True)]
+)
+def test_only_a_long_training_is_worth_compiling(given, compiles):
+    methods = load_settings(None, given).methods().values()
+    assert [method.repays_compiling for method in methods] == [compiles] * 2

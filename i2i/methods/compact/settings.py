@@ -14,6 +14,8 @@ COMPACT_WIDTH = 64
 WIDE_EFFORT = 16
 WIDE_COST = 2.2  # The arithmetic of a step at twice the width, as a multiple of the usual.
 COMPACT_NUMBERS = 30  # In training, for each pixel of a crop and each channel of the width.
+# Compiling takes about two minutes, and can save a GPU only a few milliseconds for each sample.
+SAMPLES_TO_REPAY_COMPILING = 50_000
 
 
 class TwoRecipeSettings(MethodSettings):
@@ -55,6 +57,11 @@ class TwoRecipeSettings(MethodSettings):
     def compact_width(self) -> int:
         """The compact networks' channels at a quarter of the size."""
         return self.width or COMPACT_WIDTH
+
+    @property
+    def repays_compiling(self) -> bool:
+        samples = (self.steps - self.steps_done) * self.batch_size
+        return not self.is_compact or samples >= SAMPLES_TO_REPAY_COMPILING
 
     @abstractmethod
     def check_paper_size(self, size: int) -> None:

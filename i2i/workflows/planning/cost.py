@@ -35,7 +35,7 @@ class Cost(BaseModel):
 
 def show_cost(settings: Settings, plan: list[PlanRow], runner: Runner) -> Cost:
     """Times a step of each method on the runner, and prints what the plan will cost."""
-    say("Timing a step of each method. On a GPU that takes some minutes, to compile it.")
+    say("Timing a step of each method. If it is to be compiled, that takes some minutes.")
     try:
         times = runner.call(_time_steps, settings.compute, settings)
     except UserError as error:  # A plan for a cluster is often looked at on a laptop.
@@ -62,14 +62,15 @@ def show_cost(settings: Settings, plan: list[PlanRow], runner: Runner) -> Cost:
 
 def _time_steps(compute: ComputeSettings, settings: Settings) -> StepTimes:
     """Of one worker's share of the batch. Only the process that times imports torch."""
-    from i2i.runtime.device import Execution, use_share
+    from i2i.runtime.device import Execution, choose_device, use_share
     from i2i.runtime.memory import cpu_training_samples
     from i2i.training.bench import time_step
 
     use_share(compute)
-    execution = Execution.choose(compute)
-    on_gpu, seconds = execution.device.type == "cuda", {}
+    on_gpu, seconds, forms = choose_device(compute.device).type == "cuda", {}, []
     for name, method in settings.methods().items():
+        execution = Execution.choose(compute, method.repays_compiling)
+        forms.append(str(execution))
         numbers = method.training_numbers(settings.size)
         if not on_gpu and not cpu_training_samples(numbers, execution.precision):
             raise UserError(f"a step at size {settings.size} may not fit in this machine's memory.")
@@ -79,4 +80,4 @@ def _time_steps(compute: ComputeSettings, settings: Settings) -> StepTimes:
         one = method.with_values({"batch_size": timed})
         ms = time_step(one, settings.size, execution, SECONDS).ms
         seconds[name] = ms / 1000 * share / timed
-    return StepTimes(str(execution), on_gpu, seconds)
+    return StepTimes(" and on ".join(dict.fromkeys(forms)), on_gpu, seconds)

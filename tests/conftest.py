@@ -49,6 +49,7 @@ def private_environment(tmp_path_factory):
         own = {"I2I_CACHE": str(tmp_path_factory.mktemp("cache")), "GLOO_SOCKET_IFNAME": "lo"}
         own |= {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_MODE": "offline"}
         own |= {"WANDB_ERROR_REPORTING": "false"}
+        own |= {"RAY_worker_niceness": "0"}  # Otherwise the other test process starves them.
         for name, value in (own | s3_environment(secrets.token_hex(16))).items():
             patch.setenv(name, value)
         yield
@@ -94,6 +95,12 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
+
+
+def pytest_itemcollected(item):
+    """Keeps each file's tests in one process, and the tests on a cluster one after another."""
+    on_cluster = item.get_closest_marker("e2e") or item.get_closest_marker("faults")
+    item.add_marker(pytest.mark.xdist_group("cluster" if on_cluster else item.path.stem))
 
 
 def pytest_collection_finish():

@@ -233,6 +233,7 @@ def test_bfloat16_stays_near(method, either_form):
 
 
 @pytest.mark.tuned
+@pytest.mark.timeout(1800)  # It compiles hundreds of kernels, on cores that other tests share.
 @pytest.mark.usefixtures("two_threads")
 @pytest.mark.parametrize("method", STEPS)
 def test_the_tuned_step_stays_near(method):

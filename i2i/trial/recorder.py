@@ -7,7 +7,7 @@ from typing import Literal
 
 from i2i.errors import Diverged
 from i2i.metrics.health import Symptom
-from i2i.metrics.scores import Measurement, choose
+from i2i.metrics.scores import Measurement, choose, tied
 from i2i.results.records import Heartbeat, TrialRecord
 from i2i.storage.location import Location
 from i2i.trial.background import BackgroundWriter, Write
@@ -104,7 +104,11 @@ class TrialRecorder:
 
     def _choose_best(self) -> None:
         scores = {step: measurement.main for step, measurement in self.record.validations.items()}
+        settings = self.job.settings
         if self.job.task.evaluation.keeps_final_weights or not scores:
             self.record.best_step = max(scores, default=None)
+        elif settings.is_compact and settings.tie_break == "structure":
+            # These networks start as a copy, so structure would favour the least trained step.
+            self.record.best_step = max(tied(scores))
         else:
-            self.record.best_step = choose(scores, self.job.settings.tie_break)
+            self.record.best_step = choose(scores, settings.tie_break)

@@ -12,12 +12,14 @@ from safetensors.torch import load
 from i2i.config import ComputeSettings, EvaluationSettings
 from i2i.errors import StorageError, UserError
 from i2i.methods.registry import METHODS
+from i2i.metrics.scores import Measurement, Scores
 from i2i.results.paths import SweepFolder
 from i2i.results.records import TrialRecord
 from i2i.storage.location import Location
 from i2i.trial.background import BackgroundWriter
 from i2i.trial.job import Task, TimeLimit, TrialJob
 from i2i.trial.loop import Trial
+from i2i.trial.recorder import TrialRecorder
 from i2i.trial.watchdog import Watchdog
 from tests.support import FEW_SAMPLES, SIZE, TINY, draw_folders, shard_in_process, take_steps
 
@@ -167,3 +169,19 @@ def test_a_diverged_trial_names_the_term_and_stores_nothing_bad(trial):
     assert record.state == "failed"
     assert record.error.startswith("at step 20, gan in the generator update was not finite")
     assert all(tensor.isfinite().all() for tensor in stored_state(diverged).values())
+
+
+@pytest.mark.parametrize(
+    ("method", "networks", "best_step"),
+    [("santa", "compact", 3), ("santa", "paper", 1), ("srit", "compact", 2)],
+)
+def test_only_a_compact_santas_tie_goes_to_the_later_step(
+    task, tmp_path, method, networks, best_step
+):
+    settings, sweep = METHODS[method](networks=networks), SweepFolder(Location.of(tmp_path))
+    recorder = TrialRecorder(TrialJob("trial", method, settings, task, ComputeSettings(), sweep))
+    # The first three steps are tied.
+    for step, (kid, diversity) in enumerate([(10.5, 1), (10, 9), (10.9, 5), (11.1, 99)], start=1):
+        scores = Scores(fid=0, kid=kid, kid_error=1, structure=step, diversity=diversity)
+        recorder.add_validation(step, Measurement.model_construct(modes={"any": scores}), [])
+    assert recorder.record.best_step == best_step

@@ -30,6 +30,7 @@ from i2i.terminal.output import MOST_NAMED
 from i2i.terminal.text import duration, searched_values, without_paths
 
 MOST_ROWS = 12
+FIRST_REST_SECONDS = 30  # A sweep that ends sooner needs only its last report.
 REST_FACTOR = 10  # After writing it, so that a long sweep's report takes a tenth of a core at most.
 PICTURES = {
     "samples-reference.png": "In the style of a reference",
@@ -49,6 +50,7 @@ def fresh_report(sweep: SweepFolder, manifest: Manifest) -> Iterator[Callable[[]
     asked, finished = threading.Event(), threading.Event()
 
     def keep_fresh() -> None:
+        finished.wait(FIRST_REST_SECONDS)
         while asked.wait() and not finished.is_set():
             asked.clear()
             started = time.monotonic()

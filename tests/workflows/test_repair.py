@@ -31,6 +31,7 @@ from tests.support import (
     refusal,
     shard_in_process,
     sweep_in_this_process,
+    wait_for,
 )
 
 pytestmark = pytest.mark.slow
@@ -186,6 +187,23 @@ def test_pull_keeps_the_users_files_and_the_test_scores(home, sweep, capsys):
     card = (out / "santa/README.md").read_text()
     assert f"trial {loser}" in card and "on the test images" not in card
     assert not (out / "santa/config.yaml").exists() and (out / "santa/notes.txt").exists()
+
+
+def test_the_report_is_rewritten_while_a_sweep_runs(home, sweep, monkeypatch):
+    run, report = Trial.run, sweep / "report.html"
+
+    def waits_to_be_reported(trial):
+        if trial.job.id == "santa-3":
+            wait_for(lambda: "santa-2" in report.read_text(), seconds=60)
+            seen.append(report.read_text())
+        run(trial)
+
+    seen = []
+    monkeypatch.setattr("i2i.report.html.FIRST_REST_SECONDS", 0)
+    monkeypatch.setattr("i2i.report.html.REST_FACTOR", 0)
+    monkeypatch.setattr(Trial, "run", waits_to_be_reported)
+    main(command(home, trials=4))
+    assert "Running" in seen[0] and "Running" not in report.read_text()
 
 
 def test_a_stopped_sweeps_report_says_so_and_pulls_what_it_names(home, sweep, monkeypatch):

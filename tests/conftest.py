@@ -21,7 +21,12 @@ from infra.processes import Server
 from tests.flaky_store import FlakyStore
 from tests.hub_server import HubServer
 from tests.reference import SANTA, authors_weights, srit_checkpoint
-from tests.support import start_frechet_early, storage_environment, sweep_in_this_process
+from tests.support import (
+    score_quickly,
+    start_frechet_early,
+    storage_environment,
+    sweep_in_this_process,
+)
 
 LONG_KINDS = ("tuned", "e2e", "faults")
 
@@ -154,6 +159,11 @@ def hub(tmp_path):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def quick_scoring(monkeypatch):
+    score_quickly(monkeypatch)
 
 
 @pytest.fixture

@@ -70,8 +70,19 @@ def tiny_settings(kind, **settings):
     return METHODS[method_of(kind)](**KINDS[kind] | settings)
 
 
-def tiny_trainer(kind, execution=EXACT, **settings):
-    return Trainer(tiny_settings(kind, **settings), SIZE, 3, noise_images, execution)
+def tiny_trainer(kind, execution=EXACT, *, rehearses=False, **settings):
+    trainer = Trainer(tiny_settings(kind, **settings), SIZE, 3, noise_images, execution)
+    return trainer if rehearses else without_rehearsal(trainer)
+
+
+def without_rehearsal(trainer):
+    """Spares a plain trainer its rehearsal, which costs as much as most tests' own steps.
+
+    Other forms still rehearse, so comparing with this one also shows that doing so changes nothing.
+    """
+    if trainer.execution == Execution(CPU, trainer.execution.precision):
+        trainer.use_form(trainer.execution, parts=1)
+    return trainer
 
 
 def start_frechet_early(patch):
@@ -81,8 +92,13 @@ def start_frechet_early(patch):
 
 
 def sweep_in_this_process(patch):
-    """Leaves out Ray, and shows Inception small pictures. The tests of its scores do neither."""
+    """Leaves out Ray, and scores quickly."""
     patch.setenv("I2I_RUNNER", "process")
+    score_quickly(patch)
+
+
+def score_quickly(patch):
+    """Shows Inception small pictures, and loads each network once. Its own tests do neither."""
     patch.setattr("i2i.metrics.networks.features.INCEPTION_SIDE", SMALLEST_INCEPTION_SIDE)
     patch.setattr(
         "torch_fidelity.FeatureExtractorInceptionV3.INPUT_IMAGE_SIZE", SMALLEST_INCEPTION_SIDE

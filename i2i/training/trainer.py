@@ -121,15 +121,19 @@ class Trainer:
         with self.workers.rehearsing():
             self.notes = rehearse(self, batch)
 
-    def try_form(self, form: Execution, parts: int, batch: Tensors) -> Losses:
-        """Takes on a form of the step, with the batch in so many parts, and returns its losses.
-
-        It is for `rehearse`, during which steps change nothing.
-        """
+    def use_form(self, form: Execution, parts: int) -> None:
+        """Makes the step eager or compiled as `form` says, with the batch in so many parts."""
         self.execution, self.parts = form, parts
         for owner, name, eager, quick in self.compilable:
             setattr(owner, name, quick if form.compile else eager)
         self.routines = [self._step, self._lazy_step] if self.method.lazy else [self._step]
+
+    def try_form(self, form: Execution, parts: int, batch: Tensors) -> Losses:
+        """Takes on a form of the step, captures it if it is a CUDA graph, and returns its losses.
+
+        It is for `rehearse`, during which steps change nothing.
+        """
+        self.use_form(form, parts)
         if form.cuda_graph:
             memory = GraphMemory()
             self.routines = [GraphedStep(r, batch, self.workers, memory) for r in self.routines]

@@ -30,7 +30,15 @@ from i2i.storage.location import Location
 from i2i.training.muon import WEIGHT_DECAY, Muon
 from i2i.training.optimiser import Rates
 from i2i.training.trainer import Trainer
-from tests.support import CPU, EXACT, method_of, noise_images, take_steps, tiny_trainer
+from tests.support import (
+    CPU,
+    EXACT,
+    method_of,
+    noise_images,
+    take_steps,
+    tiny_trainer,
+    without_rehearsal,
+)
 
 both_kinds = pytest.mark.parametrize("kind", ["compact-santa", "compact-srit"])
 pytestmark = pytest.mark.usefixtures("early_frechet")
@@ -243,7 +251,7 @@ def test_effort_multiplies_the_arithmetic(method):
         settings = getattr(load_settings(None, {"effort": effort}), method)
         # One small crop stands for all, and float64 keeps to operators that torch can count.
         trainer = Trainer(settings.with_values({"batch_size": 1}), 32, 2, two_domains, EXACT)
-        trainer.prepare(next(trainer.batches()))
+        without_rehearsal(trainer)
         regularised, plain = (convolutions_of_a_step(trainer) for _ in range(2))
         convolutions = regularised + (settings.regularise_every - 1) * plain
         return convolutions * settings.batch_size * settings.last_step(len(settings.stages()) - 1)

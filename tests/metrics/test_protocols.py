@@ -212,7 +212,7 @@ def evaluator_on(data, store, paired=False, **settings):
 
 
 @slow
-def test_santas_own_scores(pretrained, tmp_path):
+def test_santas_own_scores(pretrained, quick_scoring, tmp_path):
     data = draw_folders(
         tmp_path / "data", dict.fromkeys(("trainA", "trainB", "trainC", "testA"), 6)
     )
@@ -258,7 +258,7 @@ def test_santas_own_scores(pretrained, tmp_path):
 
 
 @slow
-def test_srits_own_scores(pretrained, tmp_path):
+def test_srits_own_scores(pretrained, quick_scoring, tmp_path):
     counts = {"trainA": 6, "trainB": 6, "testA": 2, "testB": 3}
     evaluator = evaluator_on(draw_folders(tmp_path / "data", counts), tmp_path)
     trainer = tiny_trainer("srit", Execution(CPU))

@@ -56,7 +56,9 @@ SMALL = list(as_flags({"santa": TINY["santa"], "evaluation": FEW_SAMPLES, "size"
         (lambda x, style: -x + 0.1 * style, "inverts brightness"),
     ],
 )
-def test_a_translator_that_goes_wrong_is_named(pretrained, tmp_path, decode, symptom):
+def test_a_translator_that_goes_wrong_is_named(
+    pretrained, quick_scoring, tmp_path, decode, symptom
+):
     settings = EvaluationSettings(**FEW_SAMPLES)
     dataset = shard_in_process(draw_folders(tmp_path / "data", {"A": 8, "B": 8}))
     reference = ReferenceFeatures(

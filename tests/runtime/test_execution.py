@@ -27,6 +27,7 @@ from tests.support import (
     run,
     take_steps,
     tiny_trainer,
+    without_rehearsal,
 )
 
 SMALL = ["--recipe=paper", "--size=32", "--santa.width=4", "--srit.width=4", "--srit.max-width=8"]
@@ -53,7 +54,8 @@ def test_bfloat16_is_used_only_where_the_hardware_has_it(monkeypatch, native, pr
 def test_both_forms_agree_at_other_sizes(method, size, batch, monkeypatch):
     def first_step():
         settings = METHODS[method](**TINY[method] | {"batch_size": batch})
-        return take_steps(Trainer(settings, size, 3, noise_images, Execution(CPU)), 1)
+        trainer = Trainer(settings, size, 3, noise_images, Execution(CPU))
+        return take_steps(without_rehearsal(trainer), 1)
 
     eager = first_step()
     monkeypatch.setattr("i2i.nn.form.is_compiling", lambda: True)

@@ -70,7 +70,7 @@ def test_cudnn_without_room_for_an_engine_splits_the_batch(monkeypatch):
         return convolve(layer, x, *rest)
 
     monkeypatch.setattr(Conv, "convolve", limited)
-    trainer = tiny_trainer("santa")
+    trainer = tiny_trainer("santa", rehearses=True)
     take_steps(trainer, 1)
     assert trainer.parts == 2
 

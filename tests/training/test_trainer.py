@@ -80,13 +80,13 @@ def test_a_batch_that_runs_out_of_memory_is_split(method, monkeypatch):
         return convolve(layer, x, *rest)
 
     monkeypatch.setattr(Conv, "convolve", limited)
-    trainer = tiny_trainer(method, batch_size=4)
+    trainer = tiny_trainer(method, rehearses=True, batch_size=4)
     assert take_steps(trainer, 1) == row
     assert str(trainer).endswith("each batch in 4 parts")
     torch.testing.assert_close(trainer.state(), expected.state(), rtol=0, atol=0)
     most = 1
     with pytest.raises(UserError, match="Even one sample of 32 × 32 does not fit"):
-        take_steps(tiny_trainer(method), 1)
+        take_steps(tiny_trainer(method, rehearses=True), 1)
 
 
 @both_methods
@@ -154,7 +154,7 @@ def test_a_step_is_fit_for_a_cuda_graph(method, other_trial, prefix, recipe):
     """The same operators and constants in every phase and trial, and nothing read on the host."""
 
     def record(step, **settings):
-        trainer = tiny_trainer(prefix + method, **settings, **recipe)
+        trainer = tiny_trainer(prefix + method, rehearses=True, **settings, **recipe)
         take_steps(trainer, step)
         batch = next(trainer.batches())
         addresses = [tensor.data_ptr() for tensor in trainer.state().values()]

@@ -23,7 +23,7 @@ from i2i.trial.recorder import TrialRecorder
 from i2i.trial.watchdog import Watchdog
 from tests.support import FEW_SAMPLES, SIZE, TINY, draw_folders, shard_in_process, take_steps
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_scoring")]
 
 
 class Killed(BaseException):

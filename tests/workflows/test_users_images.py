@@ -92,6 +92,7 @@ def test_crops_are_at_the_images_own_scale_and_from_all_over(
     tmp_path, monkeypatch, method, room_on_disk
 ):
     monkeypatch.setattr("i2i.data.dataset.pixel_file.DISK_SHARE", room_on_disk)
+    monkeypatch.setattr("i2i.data.loading.loader.AHEAD_BYTES", 0)  # One batch is used.
     monkeypatch.setenv("I2I_CACHE", str(tmp_path / "cache"))
     for domain in "AB":
         (tmp_path / "data" / domain).mkdir(parents=True)

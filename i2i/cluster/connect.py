@@ -38,8 +38,10 @@ def connect(stack: ExitStack) -> None:
     session = {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_TOKEN": internals.process_token(),
-        # A trial is four mostly idle processes, and Ray warns at four times this number.
+        # A trial is several mostly idle processes, and Ray warns at four times this number.
         "RAY_worker_maximum_startup_concurrency": str(4 * (os.cpu_count() or 1)),
+        # The only node is never drained, and watching for that takes a process for each trial.
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
         "PYTHONUSERBASE": site.getuserbase(),
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,

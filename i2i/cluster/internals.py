@@ -107,6 +107,21 @@ def trainer_without_torch() -> Callable[..., Any]:
     return DataParallelTrainer
 
 
+def without_datasets(trainer: Any) -> Callable[..., Any]:
+    """Returns a class of Train's trainers that starts no actor to manage Ray Data's datasets.
+
+    Workers read their own batches, and that actor would cost each trial a process on the head.
+    """
+    from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+
+    class TrainerWithoutDatasets(trainer):
+        def _create_default_callbacks(self) -> list[object]:
+            callbacks = super()._create_default_callbacks()
+            return [each for each in callbacks if not isinstance(each, DatasetsCallback)]
+
+    return TrainerWithoutDatasets
+
+
 def run_id(trainer: Any) -> str:
     """Returns the id under which a trainer asks the autoscaler for nodes."""
     return trainer.train_run_context.run_id

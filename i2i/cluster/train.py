@@ -97,7 +97,8 @@ def _trainer_for(
         resources_per_worker={"CPU": allocation.cpus, "GPU": allocation.gpus},
     )
     if workers == 1:  # It needs no process group, and its driver then no torch.
-        return partial(internals.trainer_without_torch(), scaling_config=scaling)
+        trainer = internals.without_datasets(internals.trainer_without_torch())
+        return partial(trainer, scaling_config=scaling)
     from ray.train.torch import TorchConfig, TorchTrainer
 
     from i2i.cluster.rendezvous import FileRendezvous
@@ -106,7 +107,8 @@ def _trainer_for(
     # The others wait in a collective while the main worker validates.
     seconds = math.ceil(LONG * compute.hang_seconds)
     group = config("nccl" if allocation.gpus else "gloo", timeout_s=seconds)
-    return partial(TorchTrainer, scaling_config=scaling, torch_config=group)
+    trainer = internals.without_datasets(TorchTrainer)
+    return partial(trainer, scaling_config=scaling, torch_config=group)
 
 
 def _tell(text: str) -> None:

@@ -60,7 +60,9 @@ def test_a_finite_loss_with_a_non_finite_gradient_is_skipped():
 @pytest.mark.parametrize(("micro_batch", "parts"), [(1, 6), (4, 2)])
 def test_a_split_batch_gives_the_update_of_a_whole_one(method, micro_batch, parts):
     whole, split = (
-        tiny_trainer(method, replace(EXACT, micro_batch=most), batch_size=6, steps=1)
+        tiny_trainer(
+            method, replace(EXACT, micro_batch=most), rehearses=True, batch_size=6, steps=1
+        )
         for most in (None, micro_batch)
     )
     assert take_steps(split, 2) == pytest.approx(take_steps(whole, 2), rel=1e-8)

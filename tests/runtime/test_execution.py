@@ -163,7 +163,7 @@ def test_the_steps_with_pretrained_networks_trace_whole(method, more, monkeypatc
     torch.compiler.reset()
     own = {} if more is None else SECOND_CRITIC | more
     eager, traced = (
-        take_steps(tiny_trainer(method, Execution(CPU, compile=flag), **own), 1)
+        take_steps(tiny_trainer(method, Execution(CPU, compile=flag), rehearses=True, **own), 1)
         for flag in (False, True)
     )
     torch.compiler.reset()

@@ -21,9 +21,12 @@ class Lpips:
         self, name: Literal["alex", "vgg"], weights: WeightsFile, device: torch.device
     ) -> None:
         # The public class would download the backbone by itself, and takes no file.
-        from torchmetrics.functional.image.lpips import _NoTrainLpips
+        from torchmetrics.functional.image.lpips import ScalingLayer, _NoTrainLpips
 
-        network: Any = _NoTrainLpips(net=name, pnet_rand=True, pretrained=False)
+        with torch.device("meta"):  # Drawing random weights for a whole VGG takes seconds.
+            network: Any = _NoTrainLpips(net=name, pnet_rand=True, pretrained=False)
+        network.to_empty(device="cpu")
+        network.scaling_layer = ScalingLayer()
         layers = files("torchmetrics.functional.image") / "lpips_models" / f"{name}.pth"
         for key, weight in read_checkpoint(layers.read_bytes()).items():
             network.get_parameter(key).copy_(weight)

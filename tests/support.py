@@ -24,6 +24,8 @@ from i2i.data.ingest.layout import find_layout
 from i2i.data.ingest.writer import pack
 from i2i.methods.registry import METHODS
 from i2i.metrics.networks.features import PROTOCOLS
+from i2i.nn.backbone import STAGE_CHANNELS
+from i2i.nn.frozen import FrozenConv
 from i2i.runtime.device import Execution
 from i2i.storage.location import Location
 from i2i.training.trainer import Trainer
@@ -75,6 +77,18 @@ def tiny_trainer(kind, execution=EXACT, *, rehearses=False, **settings):
     return trainer if rehearses else without_rehearsal(trainer)
 
 
+def stepping_trainer(*arguments, **settings):
+    """A tiny trainer that takes the same steps sooner, but cannot translate larger images.
+
+    At this size the backbone's last maps are one pixel, which meets only the middle of a kernel.
+    """
+    trainer = tiny_trainer(*arguments, **settings)
+    for layer in trainer.method.translator.modules():
+        if isinstance(layer, FrozenConv) and layer.weight.shape[1] == STAGE_CHANNELS[-1]:
+            layer.weight, layer.padding = layer.weight[:, :, 1:2, 1:2].contiguous(), 0
+    return trainer
+
+
 def without_rehearsal(trainer):
     """Spares a plain trainer its rehearsal, which costs as much as most tests' own steps.
 
@@ -98,7 +112,10 @@ def sweep_in_this_process(patch):
 
 
 def score_quickly(patch):
-    """Shows Inception small pictures, and loads each network once. Its own tests do neither."""
+    """Scores with small pictures and fewer blocks, and loads each network once.
+
+    The tests of the scores themselves use the whole networks.
+    """
     patch.setattr("i2i.metrics.networks.features.INCEPTION_SIDE", SMALLEST_INCEPTION_SIDE)
     patch.setattr(
         "torch_fidelity.FeatureExtractorInceptionV3.INPUT_IMAGE_SIZE", SMALLEST_INCEPTION_SIDE
@@ -118,7 +135,17 @@ def init_from_loaded(network, *arguments):
 @functools.cache
 def loaded_attributes(kind, *arguments):
     NETWORK_INITS[kind](network := kind.__new__(kind), *arguments)
+    leave_out_blocks(network.network)
     return vars(network)
+
+
+def leave_out_blocks(network):
+    """Leaves out most of the blocks whose output has the shape of their input."""
+    if hasattr(network, "blocks"):
+        network.blocks = network.blocks[:2]
+    else:
+        for name in ("5d", "6b", "6c", "6d", "6e", "7c"):
+            setattr(network, f"Mixed_{name}", torch.nn.Identity())
 
 
 def take_steps(trainer, count):

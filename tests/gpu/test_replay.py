@@ -7,7 +7,7 @@ import torch
 
 from i2i.training.trainer import Trainer
 from tests.gpu.tape import graphs_as_tapes
-from tests.support import EXACT, KINDS, take_steps, tiny_trainer
+from tests.support import EXACT, KINDS, stepping_trainer, take_steps
 
 pytestmark = pytest.mark.usefixtures("early_frechet")
 
@@ -16,7 +16,7 @@ def ordinary_and_replayed(kind, micro_batch=None):
     with graphs_as_tapes():
         for graphed in (False, True):
             execution = replace(EXACT, cuda_graph=graphed, micro_batch=micro_batch)
-            trainer = tiny_trainer(kind, execution, steps=3, regularise_every=2)
+            trainer = stepping_trainer(kind, execution, steps=3, regularise_every=2)
             yield take_steps(trainer, 4), trainer.state()
 
 

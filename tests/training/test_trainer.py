@@ -13,7 +13,14 @@ from i2i.nn.conv import Conv
 from i2i.training import optimiser
 from i2i.training.gradients import backward
 from tests.gpu.tape import graphs_as_tapes
-from tests.support import EXACT, KINDS, SECOND_CRITIC, start_frechet_early, take_steps, tiny_trainer
+from tests.support import (
+    EXACT,
+    KINDS,
+    SECOND_CRITIC,
+    start_frechet_early,
+    stepping_trainer,
+    take_steps,
+)
 
 both_methods = pytest.mark.parametrize("method", list(METHODS))
 all_kinds = pytest.mark.parametrize("method", list(KINDS))
@@ -22,7 +29,7 @@ pytestmark = pytest.mark.usefixtures("early_frechet")
 
 @both_methods
 def test_a_non_finite_batch_changes_no_weight_and_training_goes_on(method):
-    trainer = tiny_trainer(method, average_decay=0)
+    trainer = stepping_trainer(method, average_decay=0)
     take_steps(trainer, 1)
     before = {name: tensor.clone() for name, tensor in trainer.state().items()}
     batch = next(trainer.batches())
@@ -38,7 +45,7 @@ def test_a_non_finite_batch_changes_no_weight_and_training_goes_on(method):
 
 
 def test_a_lasting_fault_is_named():
-    trainer = tiny_trainer("srit")
+    trainer = stepping_trainer("srit")
     trainer.method.npmi = lambda a, b, softmax: (a * b).sum() * torch.inf
     take_steps(trainer, 2)
     trainer.loss_tracker.check(patience=3)
@@ -48,7 +55,7 @@ def test_a_lasting_fault_is_named():
 
 
 def test_a_finite_loss_with_a_non_finite_gradient_is_skipped():
-    trainer = tiny_trainer("srit")
+    trainer = stepping_trainer("srit")
     trainer.method.npmi = lambda a, b, softmax: (a - a.detach()).sum().sqrt()
     take_steps(trainer, 1)
     assert trainer.optimisers["mapping"].updates == 0
@@ -60,7 +67,7 @@ def test_a_finite_loss_with_a_non_finite_gradient_is_skipped():
 @pytest.mark.parametrize(("micro_batch", "parts"), [(1, 6), (4, 2)])
 def test_a_split_batch_gives_the_update_of_a_whole_one(method, micro_batch, parts):
     whole, split = (
-        tiny_trainer(
+        stepping_trainer(
             method, replace(EXACT, micro_batch=most), rehearses=True, batch_size=6, steps=1
         )
         for most in (None, micro_batch)
@@ -72,7 +79,7 @@ def test_a_split_batch_gives_the_update_of_a_whole_one(method, micro_batch, part
 
 @both_methods
 def test_a_batch_that_runs_out_of_memory_is_split(method, monkeypatch):
-    expected = tiny_trainer(method, replace(EXACT, micro_batch=1), batch_size=4)
+    expected = stepping_trainer(method, replace(EXACT, micro_batch=1), batch_size=4)
     row = take_steps(expected, 1)
     convolve, most = Conv.convolve, {"santa": 5, "srit": 3, "cut": 2}[method]
 
@@ -82,19 +89,19 @@ def test_a_batch_that_runs_out_of_memory_is_split(method, monkeypatch):
         return convolve(layer, x, *rest)
 
     monkeypatch.setattr(Conv, "convolve", limited)
-    trainer = tiny_trainer(method, rehearses=True, batch_size=4)
+    trainer = stepping_trainer(method, rehearses=True, batch_size=4)
     assert take_steps(trainer, 1) == row
     assert str(trainer).endswith("each batch in 4 parts")
     torch.testing.assert_close(trainer.state(), expected.state(), rtol=0, atol=0)
     most = 1
     with pytest.raises(UserError, match="Even one sample of 32 × 32 does not fit"):
-        take_steps(tiny_trainer(method, rehearses=True), 1)
+        take_steps(stepping_trainer(method, rehearses=True), 1)
 
 
 @both_methods
 def test_a_split_batch_holds_one_part_at_a_time(method):
     def most_saved(micro_batch):
-        trainer = tiny_trainer(method, replace(EXACT, micro_batch=micro_batch), batch_size=8)
+        trainer = stepping_trainer(method, replace(EXACT, micro_batch=micro_batch), batch_size=8)
         held = peak = 0
 
         class Saved:
@@ -121,7 +128,7 @@ def test_a_split_batch_holds_one_part_at_a_time(method):
 
 def test_a_bucket_is_sent_before_the_backward_pass_ends(monkeypatch):
     monkeypatch.setattr(optimiser, "BUCKET_BYTES", 2048)
-    trainer, events = tiny_trainer("santa"), []
+    trainer, events = stepping_trainer("santa"), []
     generator, batch = trainer.optimisers["generator"], next(trainer.batches())
     mu = trainer.method.encode(torch.cat([batch["source"], batch["target"]]))
     mu.register_hook(lambda _: events.append("the encoder's turn"))
@@ -156,7 +163,7 @@ def test_a_step_is_fit_for_a_cuda_graph(method, other_trial, prefix, recipe):
     """The same operators and constants in every phase and trial, and nothing read on the host."""
 
     def record(step, **settings):
-        trainer = tiny_trainer(prefix + method, rehearses=True, **settings, **recipe)
+        trainer = stepping_trainer(prefix + method, rehearses=True, **settings, **recipe)
         take_steps(trainer, step)
         batch = next(trainer.batches())
         addresses = [tensor.data_ptr() for tensor in trainer.state().values()]
@@ -180,7 +187,7 @@ def _work(rank, folder):
     for method in KINDS:
         # Each worker splits its share as its own memory demands, and only one has a graph.
         execution = replace(EXACT, micro_batch=1 + rank, cuda_graph=rank == 1)
-        trainer = tiny_trainer(method, execution, steps=2)
+        trainer = stepping_trainer(method, execution, steps=2)
         with graphs_as_tapes():
             row = take_steps(trainer, 3)
         trainer.check_workers_agree()
@@ -208,7 +215,7 @@ def two_workers(tmp_path_factory):
 
 @all_kinds
 def test_two_workers_give_the_update_of_one(two_workers, method):
-    alone = tiny_trainer(method, steps=2)
+    alone = stepping_trainer(method, steps=2)
     row = take_steps(alone, 3)
     first, second = (torch.load(two_workers / f"{method}-{rank}.pt") for rank in (0, 1))
     torch.testing.assert_close(first, second, rtol=0, atol=0)

@@ -114,7 +114,7 @@ def sweep_in_this_process(patch):
 def score_quickly(patch):
     """Scores with small pictures and fewer blocks, and loads each network once.
 
-    The tests of the scores themselves use the whole networks.
+    The tests that compare a protocol with its published form use the whole networks.
     """
     patch.setattr("i2i.metrics.networks.features.INCEPTION_SIDE", SMALLEST_INCEPTION_SIDE)
     patch.setattr(
